@@ -1,0 +1,1 @@
+"""Arguments, plain and JSON output, and the wiring of the other packages."""

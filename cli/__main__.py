@@ -1,0 +1,5 @@
+import sys
+
+from gputop_llm.cli.main import main
+
+sys.exit(main())

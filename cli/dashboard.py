@@ -1,0 +1,80 @@
+"""`gputop-llm [MODEL]`: the dashboard."""
+
+import argparse
+import os
+
+from gputop_llm.cli import options
+from gputop_llm.cli.output import EXIT_FAILED, EXIT_INTERRUPTED
+from gputop_llm.cli.prompt import read_prompt
+from gputop_llm.core.errors import BadInput
+
+_EPILOG = """\
+commands:
+  run MODEL -p TEXT   generate once: text on stdout, figures on stderr
+  gpus                one report of every GPU
+  doctor              what is installed, what is missing, and the fix
+
+examples:
+  gputop-llm                                       watch the GPUs
+  gputop-llm HuggingFaceTB/SmolLM2-360M-Instruct   chat beside them
+  gputop-llm turboderp/Llama-3.1-8B-Instruct-exl2@4.0bpw -p "Why is the sky blue?"
+"""
+
+
+def _parse(argv: list[str]) -> argparse.Namespace:
+    parser = options.Parser(
+        "gputop-llm",
+        "Watch a model generate beside live GPU readings, and see which limit binds it.",
+        _EPILOG,
+    )
+    parser.add_argument("model", nargs="?", type=options.utf8, metavar="MODEL", help=options.MODEL_HELP)
+    options.add_prompt(parser)
+    parser.add_argument("-1", "--once", action="store_true", help="print one report, as `gpus` does")
+    parser.add_argument("--json", action="store_true", help="print that report as JSON")
+    parser.add_argument(
+        "--interval",
+        type=options.within(float, 0.2, 60),
+        default=0.5,
+        metavar="S",
+        help="seconds between readings (default: 0.5)",
+    )
+    parser.add_argument("-V", "--version", action="store_true", help="print the version")
+    options.add_model_options(parser)
+    return parser.parse_args(argv)
+
+
+def main(argv: list[str]) -> int:
+    args = _parse(argv)
+    if args.version:
+        from importlib.metadata import version
+
+        print(f"gputop-llm {version('gputop-llm')}")
+        return 0
+    if args.model is None and (args.prompt or args.prompt_file):
+        raise BadInput("A prompt needs a model: gputop-llm MODEL -p TEXT.")
+    # Textual reads stdin and draws on stderr.
+    has_terminal = all(map(os.isatty, (0, 1, 2))) and os.environ.get("TERM") != "dumb"
+    if args.once or args.json or not has_terminal:
+        if args.model:
+            raise BadInput(
+                "The dashboard needs a terminal and prints no report of a model. Use `gputop-llm run MODEL -p TEXT`."
+            )
+        from gputop_llm.cli.gpus import report
+
+        return report(args.json)
+    return _show(args, read_prompt(args))
+
+
+def _show(args: argparse.Namespace, prompt: str | None) -> int:
+    from gputop_llm.cli.session import Session
+
+    with Session(options.load_request(args), options.settings(args), args.interval) as session:
+        # The model starts loading while Textual is imported.
+        if args.model:
+            session.load(args.model)
+        if prompt:
+            session.ask(prompt)
+        from gputop_llm.tui.terminal import show_dashboard
+
+        ending = show_dashboard(session, prompt)
+    return {"quit": 0, "signal": EXIT_INTERRUPTED, "crash": EXIT_FAILED}[ending]

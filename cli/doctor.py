@@ -1,0 +1,26 @@
+"""`gputop-llm doctor`: what is installed, what is missing, and the command that fixes it."""
+
+import sys
+
+import msgspec
+
+from gputop_llm.cli import options
+from gputop_llm.cli.output import EXIT_FAILED, print_json, print_rows
+from gputop_llm.engines.checks import check_engines, check_machine
+
+_EPILOG = "The exit code is 0 if at least one engine can run, and 1 if none can."
+
+
+def main(argv: list[str]) -> int:
+    parser = options.Parser("gputop-llm doctor", "Check the driver, the engines and the caches.", _EPILOG)
+    options.add_json(parser)
+    args = parser.parse_args(argv)
+    engines = check_engines()
+    checks, usable = [*check_machine(), *engines], any(check.ok for check in engines)
+    if args.json:
+        print_json({"ok": usable, "checks": msgspec.to_builtins(checks)})
+    else:
+        for check in checks:
+            rows = [(check.name, f"{'ok' if check.ok else 'NO'}  {check.detail}")]
+            print_rows([*rows, ("", f"fix: {check.fix}")] if check.fix else rows, sys.stdout)
+    return 0 if usable else EXIT_FAILED

@@ -1,0 +1,41 @@
+"""The entry point: picks a command, and turns its outcome into an exit code."""
+
+import importlib
+import io
+import os
+import sys
+
+from gputop_llm.cli.output import EXIT_FAILED, EXIT_INTERRUPTED, EXIT_USAGE, print_json, say
+from gputop_llm.core.errors import BadInput, Problem
+
+COMMANDS = ("run", "gpus", "doctor")
+
+
+def _dispatch(argv: list[str]) -> int:
+    name, rest = (argv[0], argv[1:]) if argv and argv[0] in COMMANDS else ("dashboard", argv)
+    try:
+        # Imported on demand, so that each command pays only for its own libraries.
+        status: int = importlib.import_module(f"gputop_llm.cli.{name}").main(rest)
+    except Problem as problem:
+        say(f"gputop-llm: {problem}")
+        if "--json" in argv:
+            print_json({"error": str(problem)})
+        status = EXIT_USAGE if isinstance(problem, BadInput) else EXIT_FAILED
+    sys.stdout.flush()
+    return status
+
+
+def main(argv: list[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
+    try:
+        return _dispatch(sys.argv[1:] if argv is None else argv)
+    except KeyboardInterrupt:
+        return EXIT_INTERRUPTED
+    except OSError as error:
+        # Python flushes stdout once more as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if isinstance(error, BrokenPipeError):
+            return 0  # The reader, such as `head`, has had enough.
+        say(f"gputop-llm: {error}")
+        return EXIT_FAILED

@@ -1,0 +1,86 @@
+"""A run's figures as plain text, on stderr."""
+
+import math
+import sys
+
+from gputop_llm.cli.output import print_rows, say
+from gputop_llm.core.advice import above_roof, advice
+from gputop_llm.core.events import ProbeStep
+from gputop_llm.core.explain import counters_line, evidence, explain
+from gputop_llm.core.model import ENGINE_TITLES
+from gputop_llm.core.probe import read_probe
+from gputop_llm.core.run import Phase, Run
+from gputop_llm.core.units import counted, duration, number, out_of, percent
+from gputop_llm.core.verdict import label
+
+_PROBE_BAR = 36
+
+
+def _phase_rows(run: Run, phase: Phase) -> list[tuple[str, str]]:
+    if not phase.tokens:
+        return [(phase.name, "too few tokens to time")]
+    verdict, demand = phase.verdict, phase.demand
+    lines = [f"{number(phase.tok_s)} tok/s  {label(verdict.bound).upper()} ({evidence(phase)})"]
+    if demand and verdict.evidence != "counters":
+        lines += [
+            f"memory  {percent(verdict.memory_fraction):>4}  {out_of(phase.bytes_s, demand.bandwidth_roof, 'B/s')}",
+            f"compute {percent(verdict.compute_fraction):>4}  {out_of(phase.flops_s, demand.compute_roof, 'FLOP/s')}",
+        ]
+    if counters := counters_line(phase):
+        lines.append(f"counters: {counters}")
+    if reason := above_roof(run, phase):
+        lines.append(reason)
+    return [("" if position else phase.name, line) for position, line in enumerate(lines)]
+
+
+def print_summary(run: Run) -> None:
+    model = run.model
+    devices = " + ".join(place.name for place in model.placements)
+    rows = [
+        ("model", f"{model.name}, {model.precision}, on {devices}"),
+        ("engine", f"{ENGINE_TITLES[model.engine]} ({model.engine_reason})"),
+        (
+            "tokens",
+            f"{run.prompt_tokens:,} in, {run.generated_tokens:,} out ({run.finish_reason or 'cancelled'}); first after {duration(run.ttft_s)}",
+        ),
+        *_phase_rows(run, run.prefill),
+        *_phase_rows(run, run.decode),
+    ]
+    if run.spread:
+        rows.append(("per token", run.spread.summary))
+    if run.decode.joules_per_token:
+        rows.append(
+            (
+                "energy",
+                f"{number(run.decode.joules_per_token)} J/token, {number(run.decode.tok_s_per_watt)} tok/s per W",
+            )
+        )
+    if run.decode.tokens:
+        rows.append(("why", advice(run, run.decode)))
+    say("")
+    print_rows(rows, sys.stderr)
+
+
+def print_explanation(run: Run) -> None:
+    for title, rows in explain(run):
+        say(f"\n{title}")
+        print_rows(rows, sys.stderr, indent="  ")
+
+
+def print_probe(steps: tuple[ProbeStep, ...], run: Run) -> None:
+    result = read_probe(steps, run.model, run.decode.verdict.bound)
+    if result is None:
+        return
+    times = [time for _, *both in result.steps for time in both if time]
+    floor = min(times) / 2
+
+    def column(seconds: float) -> int:
+        return max(1, round(_PROBE_BAR * math.log(seconds / floor) / math.log(max(times) / floor)))
+
+    say("\nProbe: the time of one step, on a log scale; | is what the roofs allow")
+    for tokens, seconds, least in result.steps:
+        bar = ("#" * column(seconds)).ljust(_PROBE_BAR)
+        if least:
+            bar = f"{bar[: column(least) - 1]}|{bar[column(least) :]}"
+        say(f"{counted(tokens, 'token'):>13}  {bar}  {duration(seconds):>8}  roof {duration(least)}")
+    print_rows([("result", result.conclusion)], sys.stderr, indent="  ")

@@ -1,0 +1,137 @@
+"""Wiring a worker and the sensors to one State."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from gputop_llm.core import events as ev
+from gputop_llm.core.commands import Cancel, Command, Generate, Load, Probe, Settings
+from gputop_llm.core.state import Snapshot, State
+from gputop_llm.engines.client import WorkerClient
+from gputop_llm.sensors.sampler import Sampler
+
+
+class Session:
+    """No method waits for the worker. What is asked while it is busy is done when it is ready."""
+
+    def __init__(
+        self,
+        load: Load,
+        settings: Settings,
+        interval: float,
+        listener: Callable[[ev.Event], None] | None = None,
+    ) -> None:
+        self._load, self._settings, self._listener = load, settings, listener
+        self._state = State()
+        self._lock = threading.RLock()
+        self._worker: WorkerClient | None = None
+        self._current: object = None
+        self._waiting: deque[Callable[[], None]] = deque()
+        self._last_prompt: str | None = None
+        self._sampler = Sampler(self._publish, lambda: self._worker.pid if self._worker else None, interval)
+
+    def __enter__(self) -> "Session":
+        self._sampler.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._close_worker()
+        self._sampler.stop()
+        if self._worker:
+            self._worker.wait()
+
+    def snapshot(self) -> Snapshot:
+        with self._lock:
+            return self._state.snapshot()
+
+    def cached_models(self) -> list[str]:
+        from gputop_llm.models.hub import cached_models
+
+        return cached_models()
+
+    def load(self, model: str) -> None:
+        with self._lock:
+            self._close_worker()
+            self._current = this_worker = object()
+
+            def publish(event: ev.Event) -> None:
+                with self._lock:
+                    if self._current is this_worker:
+                        self._publish(event)
+
+            self._publish(ev.LoadStarted(time.monotonic(), model))
+            self._worker = WorkerClient(replace(self._load, model=model), publish, after=self._worker)
+
+    def ask(self, prompt: str) -> None:
+        """The next turn of the conversation."""
+        self._last_prompt = prompt
+        self._when_ready(lambda: self._generate(prompt, again=False))
+
+    def rerun(self) -> None:
+        """The last turn once more, with nothing cached, so that the two runs can be compared."""
+
+        def again() -> None:
+            turns = self._state.snapshot().turns
+            if prompt := turns[-1].prompt if turns else self._last_prompt:
+                self._generate(prompt, again=bool(turns))
+
+        self._when_ready(again, interrupt=True)
+
+    def clear(self) -> None:
+        with self._lock:
+            if self._state.status == "generating":
+                self._when_ready(self.clear, interrupt=True)
+            else:
+                self._publish(ev.Cleared(time.monotonic()))
+
+    def probe(self) -> None:
+        self._when_ready(lambda: self._send(ev.ProbeStarted(time.monotonic()), Probe()))
+
+    def stop(self) -> None:
+        with self._lock:
+            self._waiting.clear()
+            if self._state.status == "loading":
+                self._close_worker()
+                self._publish(ev.Unloaded(time.monotonic()))
+            elif self._worker:
+                self._worker.send(Cancel())
+
+    def _generate(self, prompt: str, again: bool) -> None:
+        turns = self._state.snapshot().turns
+        earlier = turns[:-1] if again else turns
+        request = Generate(prompt, self._settings, earlier, reuse_cache=bool(earlier) and not again)
+        self._send(ev.Asked(time.monotonic(), prompt, replaces_last=again), request)
+
+    def _send(self, announcement: ev.Event, command: Command) -> None:
+        self._publish(announcement)
+        if self._worker:
+            self._worker.send(command)
+
+    def _when_ready(self, action: Callable[[], None], interrupt: bool = False) -> None:
+        with self._lock:
+            if self._state.status == "ready":
+                action()
+            elif self._state.status != "empty":
+                if interrupt and self._state.status != "loading":
+                    self.stop()
+                self._waiting.append(action)
+
+    def _publish(self, event: ev.Event) -> None:
+        with self._lock:
+            self._state.apply(event)
+            if self._listener:
+                self._listener(event)
+            if self._state.status == "empty":
+                self._waiting.clear()
+            while self._waiting and self._state.status == "ready":
+                self._waiting.popleft()()
+
+    def _close_worker(self) -> None:
+        with self._lock:
+            self._current = None
+            self._waiting.clear()
+            if self._worker:
+                self._worker.close()

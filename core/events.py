@@ -1,0 +1,119 @@
+"""What happens, stamped where it happens with the system-wide monotonic clock."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from gputop_llm.core.model import ModelInfo
+from gputop_llm.core.readings import Gpu, Host
+from gputop_llm.core.units import out_of, percent
+
+FinishReason = Literal["length", "stop", "cancelled", "error"]
+
+
+class Stamped(Struct, frozen=True, tag=True):
+    t: float
+
+
+class LoadStarted(Stamped, frozen=True):
+    model: str
+
+
+class Progress(Stamped, frozen=True):
+    stage: str
+    done: float | None = None
+    total: float | None = None
+    in_bytes: bool = False
+
+    @property
+    def fraction(self) -> float | None:
+        return self.done / self.total if self.done is not None and self.total else None
+
+    @property
+    def amount(self) -> str:
+        if self.in_bytes:
+            return out_of(self.done, self.total, "B")
+        return "" if self.fraction is None else percent(self.fraction)
+
+
+class Loaded(Stamped, frozen=True):
+    model: ModelInfo
+    worker_pid: int
+
+
+class Unloaded(Stamped, frozen=True):
+    pass
+
+
+class Notice(Stamped, frozen=True):
+    text: str
+
+
+class Failed(Stamped, frozen=True):
+    message: str
+    bad_input: bool = False
+    fatal: bool = False
+    """The worker is gone, and the model with it."""
+
+
+class Cleared(Stamped, frozen=True):
+    """A fresh conversation."""
+
+
+class Asked(Stamped, frozen=True):
+    prompt: str
+    replaces_last: bool = False
+
+
+class RunStarted(Stamped, frozen=True):
+    """Stamped when the worker took the request, before the template and the tokenizer."""
+
+    prompt_tokens: int
+
+
+class Prefilling(Stamped, frozen=True):
+    done: int
+    """Prompt tokens in the cache, reused ones included."""
+
+
+class Prefilled(Stamped, frozen=True):
+    tokens: int
+    cached: int
+    seconds: float
+
+
+class Token(Stamped, frozen=True):
+    """One sampled token. Its text is empty for a stop token or the start of a longer character."""
+
+    text: str
+
+
+class RunEnded(Stamped, frozen=True):
+    reason: FinishReason
+    text: str = ""
+    """Text that was held back for a token that never came."""
+
+
+class ProbeStarted(Stamped, frozen=True):
+    pass
+
+
+class ProbeStep(Stamped, frozen=True):
+    tokens: int
+    seconds: float
+
+
+class ProbeEnded(Stamped, frozen=True):
+    pass
+
+
+class Sample(Stamped, frozen=True):
+    gpus: tuple[Gpu, ...]
+    host: Host
+    no_gpu_reason: str | None = None
+
+
+Event = (
+    LoadStarted | Progress | Loaded | Unloaded | Notice | Failed | Cleared | Asked | RunStarted | Prefilling
+    | Prefilled | Token | RunEnded | ProbeStarted | ProbeStep | ProbeEnded | Sample
+)  # fmt: skip

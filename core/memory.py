@@ -1,0 +1,67 @@
+"""What fills each device that the model is on."""
+
+from msgspec import Struct
+
+from gputop_llm.core.model import CPU, ModelInfo, Placement
+from gputop_llm.core.state import Snapshot
+from gputop_llm.core.work import Part
+
+
+class MemoryUse(Struct, frozen=True):
+    """Weights and cache are counted from the model's shape; the rest is what the readings leave over."""
+
+    device: str
+    name: str
+    weights: int
+    kv_used: int
+    kv_reserved: int
+    ours_other: int | None
+    """None when the driver does not say what our process holds; `others` then includes it."""
+    others: int
+    free: int
+
+
+def _readings(snapshot: Snapshot, place: Placement) -> tuple[int | None, int | None, int | None]:
+    """Used, total, and our process's part."""
+    if snapshot.sample is None:
+        return None, None, None
+    if place.device == CPU:
+        host = snapshot.sample.host
+        return host.memory_used_bytes, host.memory_total_bytes, host.worker_memory_bytes
+    for gpu in snapshot.sample.gpus:
+        if gpu.uuid == place.device:
+            ours = gpu.split_processes(snapshot.worker_pid)[0]
+            return gpu.memory_used_bytes, gpu.memory_total_bytes, ours.memory_bytes if ours else None
+    return None, None, None
+
+
+def _use(snapshot: Snapshot, model: ModelInfo, place: Placement) -> MemoryUse | None:
+    used, total, ours = _readings(snapshot, place)
+    if model.shape is None or used is None or total is None:
+        return None
+    part = Part(model.shape, place.layers, place.head)
+    weights = round(part.stored_bytes * place.share)
+    per_token = part.kv_elements_per_token * model.kv_element_bytes * place.share
+    cache, kv_used = (
+        round(per_token * model.context),
+        round(per_token * min(snapshot.context_used, model.context)),
+    )
+    ours_other = None if ours is None else max(0, ours - weights - cache)
+    held = weights + cache + (ours_other or 0)
+    # Mapped weights count as page cache in the host's "used", so the two can overlap.
+    others = max(0, used - held)
+    return MemoryUse(
+        place.device,
+        place.name,
+        weights,
+        kv_used,
+        cache - kv_used,
+        ours_other,
+        others,
+        max(0, total - held - others),
+    )
+
+
+def memory_use(snapshot: Snapshot) -> list[MemoryUse]:
+    model = snapshot.model
+    return [use for place in model.placements if (use := _use(snapshot, model, place))] if model else []

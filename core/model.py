@@ -1,0 +1,82 @@
+"""A loaded model: what it is and where it runs."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from gputop_llm.core.shape import ModelShape
+
+CPU = "cpu"
+EngineName = Literal["exllamav2", "llamacpp"]
+ENGINE_TITLES: dict[EngineName, str] = {"exllamav2": "ExLlamaV2", "llamacpp": "llama.cpp"}
+
+
+class Rates(Struct, frozen=True):
+    """Bytes and FLOPs per second."""
+
+    bandwidth: float | None = None
+    compute: float | None = None
+
+
+class Roofs(Struct, frozen=True):
+    """A device's two limits. The user's figure beats a measured one, which beats the nominal one."""
+
+    nominal: Rates = Rates()
+    measured: Rates = Rates()
+    given: Rates = Rates()
+    note: str | None = None
+    """Why the roofs were not measured, or why the measurement may be low."""
+
+    def pick(self, roof: Literal["bandwidth", "compute"]) -> tuple[float | None, str | None]:
+        """The figure in force and its source."""
+        for source in ("given", "measured", "nominal"):
+            value: float | None = getattr(getattr(self, source), roof)
+            if value is not None and 0 < value < float("inf"):
+                return value, source
+        return None, None
+
+
+class Placement(Struct, frozen=True):
+    """The layers that one device holds. Under tensor parallelism each holds a share of every layer."""
+
+    device: str
+    """`cpu`, or a GPU's UUID."""
+    name: str
+    layers: tuple[int, ...]
+    head: bool
+    roofs: Roofs = Roofs()
+    share: float = 1.0
+
+
+class ModelInfo(Struct, frozen=True):
+    name: str
+    format: str
+    engine: EngineName
+    engine_version: str
+    attention: str
+    """The attention path in use, such as `paged`."""
+    context: int
+    shape: ModelShape | None
+    placements: tuple[Placement, ...]
+    tensor_parallel: bool = False
+    threads: int | None = None
+    kv_element_bytes: float = 2
+    kv_traffic_bytes: float = 2
+    """Bytes moved per cached element in a step; more than is stored if the engine expands its cache."""
+    prefill_chunk: int = 512
+    prefill_has_logits: bool = True
+    engine_reason: str = ""
+
+    @property
+    def gpus(self) -> tuple[str, ...]:
+        return tuple(place.device for place in self.placements if place.device != CPU)
+
+    @property
+    def kv_bytes_per_token(self) -> int | None:
+        return round(self.shape.kv_elements_per_token * self.kv_element_bytes) if self.shape else None
+
+    @property
+    def precision(self) -> str:
+        """`Q4_0 5.35 bpw`: the format's name beside the bits it really spends."""
+        bits = self.shape.bits_per_weight if self.shape else None
+        return self.format if bits is None else f"{self.format} {bits:.3g} bpw"

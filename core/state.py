@@ -1,0 +1,212 @@
+"""The fold: events in, frozen snapshots out. Every view and command reads these."""
+
+from collections import deque
+from typing import Literal
+
+from msgspec import Struct
+
+from gputop_llm.core import events as ev
+from gputop_llm.core.commands import Turn
+from gputop_llm.core.conditions import model_gpus
+from gputop_llm.core.history import History, Point, Scope
+from gputop_llm.core.model import ModelInfo
+from gputop_llm.core.run import Phase, PhaseName, Run, RunTally
+from gputop_llm.core.verdict import Bound, SteadyLabel
+
+Status = Literal["empty", "loading", "ready", "generating", "probing"]
+KEPT_RUNS = 100
+TRAIL_POINTS = 64
+
+
+class TrailPoint(Struct, frozen=True):
+    phase: PhaseName
+    intensity: float
+    flops_s: float
+    bound: Bound
+
+
+class Snapshot(Struct, frozen=True):
+    status: Status = "empty"
+    requested: str | None = None
+    model: ModelInfo | None = None
+    worker_pid: int | None = None
+    progress: ev.Progress | None = None
+    failure: ev.Failed | None = None
+    notice: str | None = None
+    turns: tuple[Turn, ...] = ()
+    run: Run | None = None
+    """The run in progress, or else the loaded model's last one."""
+    runs: tuple[Run, ...] = ()
+    context_used: int = 0
+    sample: ev.Sample | None = None
+    gpu_bounds: dict[str, Bound] = {}
+    """By GPU label: what its counters alone say, held steady."""
+    points: tuple[Point, ...] = ()
+    scope: Scope = Scope()
+    trail: tuple[TrailPoint, ...] = ()
+    probe: tuple[ev.ProbeStep, ...] = ()
+
+
+class State:
+    def __init__(self) -> None:
+        self._runs: deque[Run] = deque(maxlen=KEPT_RUNS)
+        self._history = History()
+        self._sample: ev.Sample | None = None
+        self._gpu_labels: dict[str, SteadyLabel] = {}
+        self._requested: str | None = None
+        self._failure: ev.Failed | None = None
+        self._notice: str | None = None
+        self._turns: list[Turn] = []
+        self._replaced: Turn | None = None
+        self._answer: list[str] = []
+        self._tally: RunTally | None = None
+        self._charted = (0, 0.0)
+        self._ended_uncharted = False
+        self._forget_model()
+
+    def _forget_model(self) -> None:
+        self.status: Status = "empty"
+        self._model: ModelInfo | None = None
+        self._worker_pid: int | None = None
+        self._progress: ev.Progress | None = None
+        self._last_run: Run | None = None
+        self._context_used = 0
+        self._trail: deque[TrailPoint] = deque(maxlen=TRAIL_POINTS)
+        self._probe: list[ev.ProbeStep] = []
+
+    def apply(self, event: ev.Event) -> None:
+        match event:
+            case ev.Token() if self._tally:
+                self._tally.token(event)
+                self._answer.append(event.text)
+                if self._tally.tokens == 1:
+                    self._charted = (1, event.t)
+            case ev.Sample():
+                self._sampled(event)
+            case ev.LoadStarted():
+                self._end_run("cancelled")
+                self._forget_model()
+                self.status, self._requested = "loading", event.model
+                self._failure = self._notice = None
+            case ev.Progress():
+                self._progress = event
+            case ev.Loaded() if self.status == "loading":
+                self.status, self._model, self._worker_pid = "ready", event.model, event.worker_pid
+                self._progress = None
+            case ev.Unloaded():
+                self._end_run("cancelled")
+                self._forget_model()
+            case ev.Notice():
+                self._notice = event.text
+            case ev.Failed():
+                self._failed(event)
+            case ev.Cleared() if self.status != "generating":
+                self._turns, self._context_used = [], 0
+                self._failure = self._notice = None
+            case ev.Asked() if self.status == "ready":
+                self._replaced = self._turns.pop() if event.replaces_last and self._turns else None
+                self._turns.append(Turn(event.prompt))
+                self.status, self._failure, self._notice = "generating", None, None
+            case ev.RunStarted() if self._model and self.status == "generating":
+                number = self._runs[-1].number + 1 if self._runs else 1
+                self._tally = RunTally(number, self._model, self._worker_pid, self._turns[-1].prompt, event)
+                self._charted = (0, event.t)
+            case ev.Prefilling() if self._tally:
+                self._tally.prefilled_tokens = event.done
+            case ev.Prefilled() if self._tally:
+                self._tally.prefilled(event)
+                self._extend_trail(self._tally.view().prefill)
+            case ev.RunEnded() if self._tally:
+                self._answer.append(event.text)
+                self._end_run(event.reason)
+            case ev.ProbeStarted() if self.status == "ready":
+                self.status, self._probe, self._failure = "probing", [], None
+            case ev.ProbeStep():
+                self._probe.append(event)
+            case ev.ProbeEnded() if self.status == "probing":
+                self.status = "ready"
+
+    def snapshot(self) -> Snapshot:
+        run, turns = self._last_run, tuple(self._turns)
+        if self._tally:
+            run = self._tally.view()
+            self._answer = ["".join(self._answer)]
+            turns = (*turns[:-1], Turn(run.prompt, self._answer[0]))
+        return Snapshot(
+            status=self.status,
+            requested=self._requested,
+            model=self._model,
+            worker_pid=self._worker_pid,
+            progress=self._progress,
+            failure=self._failure,
+            notice=self._notice,
+            turns=turns,
+            run=run,
+            runs=tuple(self._runs),
+            context_used=run.context_used if self._tally and run else self._context_used,
+            sample=self._sample,
+            gpu_bounds={name: label.bound for name, label in self._gpu_labels.items()},
+            points=tuple(self._history.points),
+            scope=self._history.scope,
+            trail=tuple(self._trail),
+            probe=tuple(self._probe),
+        )
+
+    def _failed(self, event: ev.Failed) -> None:
+        self._failure = event
+        if self.status == "generating" and not self._tally:
+            # A refused prompt leaves the conversation as it was.
+            self._turns[-1:] = [self._replaced] if self._replaced else []
+        self._end_run("error")
+        if event.fatal or self._model is None:
+            self._forget_model()
+        else:
+            self.status = "ready"
+
+    def _end_run(self, reason: ev.FinishReason) -> None:
+        if self._tally is None:
+            return
+        run = self._tally.view(reason)
+        self._turns[-1] = Turn(run.prompt, "".join(self._answer))
+        self._runs.append(run)
+        self._extend_trail(run.decode)
+        # A run shorter than the sampling interval still gets its point on the charts.
+        self._ended_uncharted = self._charted[0] <= 1
+        self._last_run, self._context_used = run, run.context_used
+        self._tally, self._answer, self.status = None, [], "ready"
+
+    def _sampled(self, sample: ev.Sample) -> None:
+        for gpu in sample.gpus:
+            self._gpu_labels.setdefault(gpu.label, SteadyLabel()).update(sample.t, gpu.counter_verdict.bound)
+        tok_s: float | None = 0.0 if self._model else None
+        bound: Bound | None = None
+        if self._tally:
+            self._tally.sampled(self._sample, sample)
+            run = self._tally.view()
+            # The prefill's colour is due once, even if it ended before this sample.
+            bound = run.decode.verdict.bound if self._charted[0] > 1 else run.prefill.verdict.bound
+            tok_s = self._recent_rate(self._tally)
+            self._extend_trail(run.decode)
+        elif self._ended_uncharted and self._last_run:
+            tok_s, bound = self._last_run.decode.tok_s, self._last_run.decode.verdict.bound
+        else:
+            bounds = [self._gpu_labels[g.label].bound for g in model_gpus(self._model, sample) or sample.gpus]
+            known = [bound for bound in bounds if bound != "unknown"]
+            bound = max(known, key=known.count, default=None)
+        self._ended_uncharted = False
+        self._history.add(sample, self._model, tok_s, bound)
+        self._sample = sample
+
+    def _recent_rate(self, tally: RunTally) -> float | None:
+        """Tokens since the last charted one, over the time between their own stamps."""
+        tokens, t = self._charted
+        if tally.tokens <= tokens or tally.last_token_t <= t:
+            return None if tally.tokens else 0.0
+        self._charted = (tally.tokens, tally.last_token_t)
+        return (tally.tokens - tokens) / (tally.last_token_t - t)
+
+    def _extend_trail(self, phase: Phase) -> None:
+        if phase.demand and phase.demand.intensity and phase.flops_s:
+            self._trail.append(
+                TrailPoint(phase.name, phase.demand.intensity, phase.flops_s, phase.verdict.bound)
+            )

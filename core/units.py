@@ -1,0 +1,70 @@
+"""Figures as people read them. A missing figure is a dash, never a zero."""
+
+MISSING = "-"
+GIB = 2**30
+
+
+def number(value: float | None) -> str:
+    """At least three significant digits."""
+    if value is None:
+        return MISSING
+    if value == 0 or abs(value) >= 99.95:
+        return f"{value:,.0f}"
+    if abs(value) < 0.1:
+        return f"{value:.2g}"
+    return f"{value:.1f}" if abs(value) >= 9.995 else f"{value:.2f}"
+
+
+def whole(value: float | None, unit: str = "") -> str:
+    return MISSING if value is None else f"{value:,.0f}{unit}"
+
+
+def counted(count: int, noun: str) -> str:
+    plural = "es" if noun.endswith("s") else "s"
+    return f"{count:,} {noun}{'' if count == 1 else plural}"
+
+
+def percent(fraction: float | None) -> str:
+    if fraction is None:
+        return MISSING
+    return "<1%" if 0 < fraction < 0.005 else f"{fraction:.0%}"
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return MISSING
+    return f"{number(seconds * 1000)} ms" if seconds < 0.9995 else f"{number(seconds)} s"
+
+
+def _prefix(value: float) -> tuple[float, str]:
+    for scale, prefix in ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k")):
+        if value >= scale:
+            return scale, prefix
+    return 1, ""
+
+
+def decimal(value: float | None, unit: str) -> str:
+    """With a decimal prefix, as bandwidths and FLOP rates are published."""
+    if value is None:
+        return MISSING
+    scale, prefix = _prefix(value)
+    return f"{number(value / scale)} {prefix}{unit}"
+
+
+def out_of(value: float | None, limit: float | None, unit: str) -> str:
+    """`645 of 936 GB/s`: both figures in the limit's unit."""
+    if value is None or limit is None:
+        return decimal(value, unit)
+    scale, prefix = _prefix(limit)
+    return f"{number(value / scale)} of {number(limit / scale)} {prefix}{unit}"
+
+
+def gib(size: float | None) -> str:
+    return MISSING if size is None else f"{size / GIB:.1f}"
+
+
+def binary(size: float | None) -> str:
+    """Memory in use, in the units of nvidia-smi."""
+    if size is None:
+        return MISSING
+    return f"{size / 2**20:,.0f} MiB" if size < GIB else f"{size / GIB:.1f} GiB"

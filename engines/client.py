@@ -1,0 +1,138 @@
+"""The parent's end of a worker process."""
+
+import contextlib
+import os
+import queue
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from gputop_llm.core.commands import Command, Load
+from gputop_llm.core.events import Event, Failed
+from gputop_llm.engines.failures import explain_exit
+from gputop_llm.engines.lifetime import CLEAN_UP_S, kill_descendants
+from gputop_llm.engines.protocol import decode_event, encode
+from gputop_llm.models.storage import log_dir
+
+_BOOT = "from gputop_llm.engines.worker import main; main(int(sys.argv[1]))"
+_ENVIRONMENT = {"HF_HUB_DISABLE_TELEMETRY": "1", "PYTHONUNBUFFERED": "1", "TOKENIZERS_PARALLELISM": "false"}
+_KEPT_LOGS = 10
+
+
+def python_command(code: str) -> list[str]:
+    # Python puts the working folder on sys.path, and that may be a model's folder with code in it.
+    return [sys.executable, "-c", f"import sys; sys.path[:] = filter(None, sys.path); {code}"]
+
+
+def _new_log() -> Path | None:
+    with contextlib.suppress(OSError):
+        log_dir().mkdir(parents=True, exist_ok=True)
+        for old in sorted(log_dir().glob("worker-*.log"))[:-_KEPT_LOGS]:
+            old.unlink()
+    for folder in (log_dir(), None):
+        with contextlib.suppress(OSError):
+            descriptor, name = tempfile.mkstemp(".log", time.strftime("worker-%Y%m%d-%H%M%S-"), folder)
+            os.close(descriptor)
+            return Path(name)
+    return None
+
+
+class WorkerClient:
+    """No method but `wait` blocks. Events reach `publish` on the client's own thread."""
+
+    def __init__(
+        self, load: Load, publish: Callable[[Event], None], after: "WorkerClient | None" = None
+    ) -> None:
+        """`after` is a closed worker whose VRAM must be free before this one loads."""
+        self._publish = publish
+        self._outbox: queue.SimpleQueue[Command | None] = queue.SimpleQueue()
+        self._outbox.put(load)
+        self._after = after
+        self._closed = False
+        self.pid: int | None = None
+        self._thread = threading.Thread(target=self._run, name="worker events", daemon=True)
+        self._thread.start()
+
+    def send(self, command: Command) -> None:
+        self._outbox.put(command)
+
+    def close(self) -> None:
+        self._closed = True
+        self._outbox.put(None)
+
+    def wait(self) -> None:
+        self._thread.join(timeout=CLEAN_UP_S + 3)
+
+    def _run(self) -> None:
+        if self._after:
+            self._after.wait()
+            self._after = None
+        if self._closed:
+            return
+        log = _new_log()
+        try:
+            failure = self._supervise(log)
+        except OSError as error:
+            failure = Failed(time.monotonic(), f"Cannot start the worker: {error}.", fatal=True)
+        self.pid = None
+        keep_log = failure is not None and not failure.bad_input and not self._closed
+        if log and not keep_log:
+            log.unlink(missing_ok=True)
+        if failure and not self._closed:
+            self._publish(
+                replace(failure, message=f"{failure.message} Log: {log}") if log and keep_log else failure
+            )
+
+    def _supervise(self, log: Path | None) -> Failed | None:
+        """The worker dies with the thread that started it, so this one stays until it has ended."""
+        reading, writing = os.pipe()
+        with os.fdopen(reading, "rb") as events:
+            with os.fdopen(writing, "wb"), (log or Path(os.devnull)).open("ab") as output:
+                process = subprocess.Popen(
+                    [*python_command(_BOOT), str(writing)],
+                    stdin=subprocess.PIPE,
+                    stdout=output,
+                    stderr=output,
+                    pass_fds=[writing],
+                    env=os.environ | _ENVIRONMENT,
+                    start_new_session=True,  # Ctrl+C is for us; we decide what it means for the worker.
+                )
+            self.pid = process.pid
+            threading.Thread(target=self._feed, args=[process], name="worker commands", daemon=True).start()
+            failure = None
+            with contextlib.suppress(msgspec.DecodeError):  # A line cut short by the worker's death.
+                for line in events:
+                    event = decode_event(line)
+                    if isinstance(event, Failed) and event.fatal:
+                        failure = event
+                    elif not self._closed:
+                        self._publish(event)
+        self._outbox.put(None)
+        status = process.wait()
+        return failure or Failed(time.monotonic(), explain_exit(status, _tail(log)), fatal=True)
+
+    def _feed(self, process: "subprocess.Popen[bytes]") -> None:
+        assert process.stdin
+        with contextlib.suppress(OSError), process.stdin:
+            while command := self._outbox.get():
+                process.stdin.write(encode(command))
+                process.stdin.flush()
+        try:
+            process.wait(CLEAN_UP_S + 0.5)
+        except subprocess.TimeoutExpired:
+            kill_descendants(process.pid)
+            process.kill()
+
+
+def _tail(log: Path | None) -> str:
+    with contextlib.suppress(OSError), (log or Path(os.devnull)).open("rb") as file:
+        file.seek(max(0, file.seek(0, os.SEEK_END) - 4096))
+        return file.read().decode(errors="replace")
+    return ""

@@ -1,0 +1,1 @@
+"""The ExLlamaV2 0.3.2 adapter."""

@@ -1,0 +1,170 @@
+"""Generating with ExLlamaV2's dynamic generator."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from importlib.metadata import version
+from typing import Any
+
+import torch
+from exllamav2.generator import ExLlamaV2DynamicGenerator, ExLlamaV2DynamicJob, ExLlamaV2Sampler
+from exllamav2.util import cuda_sync_active
+
+from gputop_llm.core.commands import Load, Sampling, Settings
+from gputop_llm.core.events import Prefilled, Prefilling, RunEnded, Token
+from gputop_llm.core.model import ModelInfo, Rates
+from gputop_llm.engines.engine import PENALTY_WINDOW, Step, filler_tokens
+from gputop_llm.engines.exllamav2 import causality
+from gputop_llm.engines.exllamav2.gpu_roofs import measure_ordinal
+from gputop_llm.engines.exllamav2.loader import KV_CACHES, load_folder
+from gputop_llm.engines.exllamav2.placement import read_placements, with_real_windows
+from gputop_llm.models.chat import ChatTemplate
+from gputop_llm.models.folder_shape import folder_shape
+from gputop_llm.models.locate import Located
+from gputop_llm.models.storage import Report
+
+# Quantized matmuls are tuned over their first 200 calls, and CUDA graphs are captured on call 205.
+_QUANTIZED_WARM_UP_STEPS = 210
+_PLAIN_WARM_UP_STEPS = 4
+# A quantized cache is expanded to FP16 at every step: two bytes written and two read, per element.
+_EXPANSION_BYTES = 4
+
+
+def _sampler_settings(sampling: Sampling) -> Any:
+    penalty = {"token_repetition_penalty": sampling.repeat_penalty, "token_repetition_range": PENALTY_WINDOW}
+    if sampling.temperature == 0:
+        return ExLlamaV2Sampler.Settings.greedy(**penalty)
+    return ExLlamaV2Sampler.Settings(
+        temperature=sampling.temperature,
+        temperature_last=True,  # as in the llama.cpp adapter
+        top_k=sampling.top_k,
+        top_p=sampling.top_p,
+        min_p=sampling.min_p,
+        **penalty,
+    )
+
+
+class ExLlamaEngine:
+    def __init__(self, model: Located, load: Load, report: Report, notify: Callable[[str], None]) -> None:
+        folder = model.folder
+        assert folder is not None
+        causality.restore_causal_mask()
+        loaded = load_folder(folder, load, report, notify)
+        self._model, self._cache = loaded.model, loaded.cache
+        self._vocab_size: int = loaded.model.config.vocab_size
+        self._tokenizer = loaded.tokenizer.tokenizer_model.hf_tokenizer
+        # A tokenizer.json saved during training can ask for both, and would cut prompts silently.
+        self._tokenizer.no_truncation()
+        self._tokenizer.no_padding()
+        self._generator = ExLlamaV2DynamicGenerator(
+            loaded.model, loaded.cache, loaded.tokenizer, max_batch_size=1, paged=loaded.paged
+        )
+        named_stop = self._tokenizer.token_to_id(folder.special_token("eos_token"))
+        self._stops = sorted({*folder.stop_ids, named_stop} - {None})
+        self._placements = read_placements(loaded.model)
+
+        source, shape, stored = folder.chat_template, folder_shape(folder), KV_CACHES[load.kv][1]
+        bos, eos = folder.special_token("bos_token"), folder.special_token("eos_token")
+        self.template = ChatTemplate(source, bos, eos) if source else None
+        self.info = ModelInfo(
+            name=model.name,
+            format=folder.format,
+            engine="exllamav2",
+            engine_version=version("exllamav2"),
+            attention=loaded.attention,
+            context=loaded.context,
+            shape=shape and with_real_windows(shape, loaded.model),
+            placements=tuple(self._placements.values()),
+            tensor_parallel=load.tensor_parallel,
+            kv_element_bytes=stored,
+            kv_traffic_bytes=stored if load.kv == "f16" else stored + _EXPANSION_BYTES,
+            prefill_chunk=self._generator.max_chunk_size,
+            prefill_has_logits=False,
+        )
+        report("Testing causality")
+        causality.check_causality(self._logits, self._vocab_size)
+        self._warm_up(_PLAIN_WARM_UP_STEPS if folder.format == "F16" else _QUANTIZED_WARM_UP_STEPS, report)
+
+    def _warm_up(self, steps: int, report: Report) -> None:
+        full_chunk = min(self.info.prefill_chunk, self._cache.max_seq_len - 1)
+        for size, count in ((full_chunk, 1), (8, steps)):
+            settings = Settings(max_tokens=count, ignore_eos=True)
+            run = self.generate(filler_tokens(size, self._vocab_size), settings, False, threading.Event())
+            for done, _ in enumerate(step for step in run if isinstance(step, Token)):
+                report("Warming up", done, steps)
+        self._generator.reset_page_table()
+
+    def encode(self, text: str, add_special: bool) -> list[int]:
+        return list(self._tokenizer.encode(text, add_special_tokens=add_special).ids)
+
+    def generate(
+        self, prompt: list[int], settings: Settings, reuse_cache: bool, cancelled: threading.Event
+    ) -> Iterator[Step]:
+        generator = self._generator
+        if not reuse_cache:
+            generator.reset_page_table()
+        job = ExLlamaV2DynamicJob(
+            input_ids=torch.tensor([prompt], dtype=torch.long),
+            max_new_tokens=settings.max_tokens,
+            gen_settings=_sampler_settings(settings.sampling),
+            seed=settings.sampling.seed,
+            stop_conditions=None if settings.ignore_eos else self._stops,
+        )
+        generator.enqueue(job)
+        while not cancelled.is_set():
+            results = generator.iterate()
+            # Without drafting or banned strings, each streaming result is exactly one sampled token.
+            result = next((result for result in results if result["stage"] == "streaming"), None)
+            if result is None:
+                cuda_sync_active()  # The chunk is only queued so far.
+                yield Prefilling(time.monotonic(), job.sequences[0].kv_position)
+                continue
+            now = time.monotonic()
+            if job.new_tokens == 1:
+                yield self._prefilled(job, len(prompt), now)
+            yield Token(now, result.get("text", ""))
+            if result["eos"] and result["eos_reason"] == "stop_token":
+                held = result.get("held", {}).get("text", "")
+                # What is held ends with the stop token's own text, if it is not a special token.
+                stop_text = generator.tokenizer.get_id_to_piece_list(False)[result["eos_triggering_token_id"]]
+                yield RunEnded(now, "stop", held.removesuffix(stop_text))
+                return
+            if result["eos"]:
+                yield RunEnded(now, "length")
+                return
+        generator.cancel(job)
+        if job.new_tokens == 0:
+            generator.reset_page_table()
+        yield RunEnded(time.monotonic(), "cancelled")
+
+    def _prefilled(self, job: Any, prompt_tokens: int, now: float) -> Prefilled:
+        """The library prefills all but the last prompt token, and stamps the boundary after a device sync."""
+        cached = job.cached_pages * self._generator.page_size + job.cached_tokens
+        boundary = now - max(0.0, time.time() - job.time_first_token)
+        return Prefilled(
+            boundary, prompt_tokens - 1 - cached, cached, job.time_first_token - job.time_first_prefill
+        )
+
+    def time_step(self, tokens: int) -> float:
+        filler = filler_tokens(tokens, self._vocab_size)
+        self._generator.reset_page_table()
+        cuda_sync_active()
+        started = time.perf_counter()
+        self._forward(filler, last_id_only=True)
+        return time.perf_counter() - started
+
+    def measure_gpu(self, device: str) -> Rates:
+        return measure_ordinal(next(i for i, place in self._placements.items() if place.device == device))
+
+    def _forward(self, tokens: list[int], last_id_only: bool = False) -> Any:
+        """From an empty cache. This overwrites the generator's pages, so its page table must be reset."""
+        self._cache.current_seq_len = 0
+        logits = self._model.forward(
+            torch.tensor([tokens], dtype=torch.long), self._cache, last_id_only=last_id_only
+        )
+        cuda_sync_active()
+        self._cache.current_seq_len = 0
+        return logits
+
+    def _logits(self, tokens: list[int]) -> Any:
+        return self._forward(tokens)[0, :, : self._vocab_size].float().cpu()

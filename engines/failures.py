@@ -1,0 +1,55 @@
+"""One message, with the remedy, for whatever ended a worker."""
+
+import errno
+import re
+import signal
+
+from gputop_llm.core.errors import Problem
+
+OUT_OF_VRAM = (
+    "Out of GPU memory. Use a smaller --context, --kv q8, a model with fewer bits, or more GPUs; "
+    "`gputop-llm gpus` shows what else holds memory."
+)
+OUT_OF_RAM = "Out of memory. Use a smaller --context or a model with fewer bits."
+_VRAM_SIGNS = re.compile(
+    r"(CUDA|HIP|GPU)[^\n]*out of memory|Insufficient VRAM|cudaMalloc failed|OutOfDeviceMemory|CUBLAS_STATUS_ALLOC_FAILED",
+    re.IGNORECASE,
+)
+
+
+def mentions_vram(text: str) -> bool:
+    return bool(_VRAM_SIGNS.search(text))
+
+
+def explain_exception(error: Exception) -> str:
+    if isinstance(error, Problem):
+        return str(error)
+    if type(error).__name__ == "OutOfMemoryError" or mentions_vram(str(error)):
+        return OUT_OF_VRAM
+    if isinstance(error, MemoryError):
+        return OUT_OF_RAM
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return (
+            "The disk is full. Free some space, or set HF_HOME and XDG_CACHE_HOME to folders on another disk."
+        )
+    if isinstance(error, OSError) and error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
+        return (
+            f"Cannot use {error.filename}: {error.strerror}. Fix its permissions; "
+            "HF_HOME and XDG_CACHE_HOME move the caches."
+        )
+    summary = str(error).strip().partition("\n")[0][:300]
+    return f"The engine failed with {type(error).__name__}: {summary}. Try `gputop-llm doctor`."
+
+
+def explain_exit(status: int, log_tail: str) -> str:
+    """For a worker that ended without a word. ExLlamaV2's C++ prints a CUDA error and calls exit()."""
+    if mentions_vram(log_tail):
+        return OUT_OF_VRAM
+    if status == -signal.SIGKILL:
+        return "The worker was killed, perhaps for lack of RAM (see dmesg). Load the model again, or a smaller one."
+    if status == -signal.SIGILL:
+        return (
+            "The engine was compiled for another CPU. Reinstall it on this machine with pip's --no-cache-dir."
+        )
+    how = f"died of {signal.strsignal(-status) or -status}" if status < 0 else f"exited with status {status}"
+    return f"The worker {how}. Load the model again; if it recurs, try `gputop-llm doctor`."

@@ -1,0 +1,1 @@
+"""The llama.cpp adapter, over the C bindings of llama-cpp-python."""

@@ -1,0 +1,217 @@
+"""Generating with llama.cpp."""
+
+import codecs
+import ctypes
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import llama_cpp as lib
+
+from gputop_llm.core.commands import Load, Sampling, Settings
+from gputop_llm.core.errors import BadInput, Problem
+from gputop_llm.core.events import FinishReason, Prefilled, Prefilling, RunEnded, Token
+from gputop_llm.core.model import ModelInfo, Rates
+from gputop_llm.engines.engine import PENALTY_WINDOW, Step, choose_context, filler_tokens
+from gputop_llm.engines.llamacpp.files import gguf_file
+from gputop_llm.engines.llamacpp.loader import CHUNK, KV_TYPES, open_context, open_model
+from gputop_llm.engines.llamacpp.placement import read_placements
+from gputop_llm.models.chat import ChatTemplate
+from gputop_llm.models.gguf_header import read_gguf
+from gputop_llm.models.gguf_shape import gguf_format, gguf_shape
+from gputop_llm.models.locate import Located
+from gputop_llm.models.storage import Report
+from gputop_llm.sensors.host import cpu_name, default_threads
+
+_ABORTED = 2
+_WARM_UP_STEPS = 3
+
+
+class LlamaEngine:
+    def __init__(self, model: Located, load: Load, report: Report, notify: Callable[[str], None]) -> None:
+        if load.tensor_parallel:
+            raise BadInput("--tensor-parallel needs ExLlamaV2. Drop it: llama.cpp splits a model by layers.")
+        if (load.gpu_split or load.gpu_layers) and not lib.llama_supports_gpu_offload():
+            notify("This build of llama.cpp has no GPU to use, so the whole model runs on the CPU.")
+        path = gguf_file(model, report)
+        header = read_gguf(path)
+        shape = gguf_shape(header)
+        context = choose_context(load.context, shape.trained_context if shape else None)
+        threads = load.threads or default_threads()
+
+        self._model, load_log = open_model(path, load, report)
+        self._context = open_context(self._model, context, threads, load.kv)
+        self._memory = lib.llama_get_memory(self._context)
+        self._vocab = lib.llama_model_get_vocab(self._model)
+        self._vocab_size: int = lib.llama_vocab_n_tokens(self._vocab)
+        self._extra_stops = set(model.folder.stop_ids if model.folder else ())
+        self._piece_buffer = ctypes.create_string_buffer(256)
+        self._cached: list[int] = []
+        self._placements = read_placements(load_log, len(shape.layers) if shape else 0, cpu_name())
+
+        source = header.metadata.get("tokenizer.chat_template")
+        bos, eos = (
+            self._special_text(get(self._vocab)) for get in (lib.llama_vocab_bos, lib.llama_vocab_eos)
+        )
+        self.template = ChatTemplate(source, bos, eos) if isinstance(source, str) else None
+        self.info = ModelInfo(
+            name=model.name,
+            format=gguf_format(header),
+            engine="llamacpp",
+            engine_version=lib.__version__,
+            attention="llama.cpp's choice",
+            context=context,
+            shape=shape,
+            placements=tuple(self._placements.values()),
+            threads=threads,
+            kv_element_bytes=KV_TYPES[load.kv][1],
+            kv_traffic_bytes=KV_TYPES[load.kv][1],
+            prefill_chunk=CHUNK,
+        )
+        report("Warming up")
+        self._warm_up()
+
+    def _warm_up(self) -> None:
+        """The first passes fault the mapped weights in. On a GPU, a full chunk also loads its kernels."""
+        size = max(1, min(CHUNK if self.info.gpus else 4, self.info.context - _WARM_UP_STEPS))
+        settings = Settings(max_tokens=_WARM_UP_STEPS, ignore_eos=True)
+        list(self.generate(filler_tokens(size, self._vocab_size), settings, False, threading.Event()))
+        self._keep_prefix(0)
+
+    def encode(self, text: str, add_special: bool) -> list[int]:
+        raw = text.encode()
+        # A token covers at least one byte; a tokenizer may add a BOS, an EOS and a space.
+        tokens = (lib.llama_token * (len(raw) + 8))()
+        count = lib.llama_tokenize(self._vocab, raw, len(raw), tokens, len(tokens), add_special, True)
+        if count < 0:
+            tokens = (lib.llama_token * -count)()
+            count = lib.llama_tokenize(self._vocab, raw, len(raw), tokens, len(tokens), add_special, True)
+        return list(tokens[:count])
+
+    def generate(
+        self, prompt: list[int], settings: Settings, reuse_cache: bool, cancelled: threading.Event
+    ) -> Iterator[Step]:
+        # The last prompt token always runs, since its logits start the answer.
+        shared = next(
+            (i for i, pair in enumerate(zip(prompt, self._cached, strict=False)) if pair[0] != pair[1]),
+            len(self._cached),
+        )
+        cached = self._keep_prefix(min(shared, len(prompt) - 1) if reuse_cache else 0)
+        started = time.monotonic()
+        with self._abortable(cancelled):
+            for start in range(cached, len(prompt), CHUNK):
+                if cancelled.is_set() or not self._forward(prompt[start : start + CHUNK]):
+                    self._keep_prefix(0)
+                    yield RunEnded(time.monotonic(), "cancelled")
+                    return
+                if len(self._cached) < len(prompt):
+                    yield Prefilling(time.monotonic(), len(self._cached))
+            lib.llama_synchronize(self._context)
+        now = time.monotonic()
+        yield Prefilled(now, len(prompt) - cached, cached, now - started)
+
+        text = codecs.getincrementaldecoder("utf-8")("replace")
+        reason: FinishReason = "length"
+        with self._sampler(settings.sampling, prompt) as sampler:
+            for left in reversed(range(settings.max_tokens)):
+                token = lib.llama_sampler_sample(sampler, self._context, -1)
+                now = time.monotonic()
+                is_stop = token in self._extra_stops or lib.llama_vocab_is_eog(self._vocab, token)
+                yield Token(now, "" if is_stop else text.decode(self._piece(token)))
+                if is_stop and not settings.ignore_eos:
+                    reason = "stop"
+                    break
+                if left and cancelled.is_set():
+                    reason = "cancelled"
+                    break
+                if left:
+                    self._forward([token])
+        yield RunEnded(time.monotonic(), reason, text.decode(b"", final=True))
+
+    def time_step(self, tokens: int) -> float:
+        self._keep_prefix(0)
+        filler = filler_tokens(tokens, self._vocab_size)
+        started = time.perf_counter()
+        self._forward(filler)
+        lib.llama_synchronize(self._context)
+        return time.perf_counter() - started
+
+    def measure_gpu(self, device: str) -> Rates:
+        from gputop_llm.engines.llamacpp.gpu_roofs import measure_backend
+
+        return measure_backend(
+            next(name for name, place in self._placements.items() if place.device == device)
+        )
+
+    def _forward(self, tokens: list[int]) -> bool:
+        """False if it was aborted."""
+        array = (lib.llama_token * len(tokens))(*tokens)
+        status = lib.llama_decode(self._context, lib.llama_batch_get_one(array, len(tokens)))
+        if status not in (0, _ABORTED):
+            raise Problem(
+                f"llama.cpp failed to evaluate the model (status {status}). Try a smaller --context."
+            )
+        self._cached += tokens
+        return bool(status == 0)
+
+    def _keep_prefix(self, length: int) -> int:
+        """Cut the cache back, and say how much is left: a recurrent state can only be emptied."""
+        if not lib.llama_memory_seq_rm(self._memory, 0, length, -1) or length == 0:
+            lib.llama_memory_clear(self._memory, False)
+            length = 0
+        del self._cached[length:]
+        return length
+
+    @contextmanager
+    def _abortable(self, cancelled: threading.Event) -> Iterator[None]:
+        """A chunk can take a CPU many seconds. Decode steps are short, and spared the callback's cost."""
+        callback = lib.ggml_abort_callback(lambda _: cancelled.is_set())
+        lib.llama_set_abort_callback(self._context, callback, None)
+        try:
+            yield
+        finally:
+            lib.llama_set_abort_callback(self._context, lib.ggml_abort_callback(), None)
+
+    @contextmanager
+    def _sampler(self, sampling: Sampling, prompt: list[int]) -> Iterator[Any]:
+        stages = []
+        if sampling.repeat_penalty != 1:
+            stages.append(
+                lib.llama_sampler_init_penalties(
+                    self._vocab_size, PENALTY_WINDOW, sampling.repeat_penalty, 0, 0
+                )
+            )
+            for token in prompt[-PENALTY_WINDOW:]:
+                lib.llama_sampler_accept(stages[0], token)
+        if sampling.temperature == 0:
+            stages.append(lib.llama_sampler_init_greedy())
+        else:
+            stages += [
+                lib.llama_sampler_init_top_k(sampling.top_k),
+                lib.llama_sampler_init_top_p(sampling.top_p, 1),
+                lib.llama_sampler_init_min_p(sampling.min_p, 1),
+                lib.llama_sampler_init_temp(sampling.temperature),
+                lib.llama_sampler_init_dist(
+                    lib.LLAMA_DEFAULT_SEED if sampling.seed is None else sampling.seed
+                ),
+            ]
+        chain = lib.llama_sampler_chain_init(lib.llama_sampler_chain_default_params())
+        for stage in stages:
+            lib.llama_sampler_chain_add(chain, stage)
+        try:
+            yield chain
+        finally:
+            lib.llama_sampler_free(chain)
+
+    def _piece(self, token: int, special: bool = False) -> bytes:
+        buffer = self._piece_buffer
+        length = lib.llama_token_to_piece(self._vocab, token, buffer, len(buffer), 0, special)
+        if length < 0:
+            self._piece_buffer = ctypes.create_string_buffer(-length)
+            return self._piece(token, special)
+        return buffer.raw[:length]
+
+    def _special_text(self, token: int) -> str:
+        return self._piece(token, special=True).decode(errors="replace") if token >= 0 else ""

@@ -1,0 +1,1 @@
+"""What a model is: finding it, fetching it, reading its headers, converting it."""

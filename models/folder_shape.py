@@ -1,0 +1,90 @@
+"""The shape of an EXL2, GPTQ or unquantized folder, from its headers."""
+
+import math
+import re
+
+from gputop_llm.core.shape import Attention, ModelShape, Weights
+from gputop_llm.models.folder import FLOAT_TYPES, ModelFolder
+from gputop_llm.models.safetensors_header import StoredTensor
+from gputop_llm.models.tensors import MAX_LAYERS, Sorted, assemble, positive, windowed
+
+_NOT_LANGUAGE = re.compile(r"(^|\.)(vision_\w+|visual|audio_\w+|multi_modal_projector|mtp)\.")
+_LAYER = re.compile(r"(?:^|\.)(?:layers|h|blocks)\.(\d{1,9})\.")
+_EMBEDDING = re.compile(r"(^|\.)(embed_tokens|wte|tok_embeddings)\.")
+_HEAD = re.compile(r"(^|\.)(lm_head|output)\.")
+_FINAL_NORM = re.compile(r"(^|\.)(norm|ln_f|norm_f)\.")
+_WINDOW_PERIODS = {"gemma2": 2, "cohere2": 4, "gemma3": 6, "gemma3_text": 6}
+
+
+def _weights(name: str, tensor: StoredTensor, tensors: dict[str, StoredTensor]) -> Weights:
+    stem, _, suffix = name.rpartition(".")
+    count = math.prod(tensor.shape)
+    if suffix == "q_weight":
+        inputs = tensors.get(f"{stem}.q_invperm")
+        count = math.prod(inputs.shape) * math.prod(tensor.shape[1:]) if inputs else 0
+    elif suffix == "qweight":
+        count *= 8
+    elif suffix.startswith("q_") or suffix in ("qzeros", "scales", "g_idx"):
+        return Weights(tensor.bytes)
+    # Both engines run float weights as FP16, however they are stored.
+    size = 2 * count if tensor.dtype in FLOAT_TYPES else tensor.bytes
+    return Weights(size, count, count if len(tensor.shape) > 1 and "bias" not in suffix else 0)
+
+
+def _sort(name: str, weights: Weights) -> Sorted:
+    if _NOT_LANGUAGE.search(name):
+        return Sorted("lookup", weights)
+    if layer := _LAYER.search(name):
+        return Sorted("routed" if ".experts." in name else "dense", weights, int(layer[1]))
+    if _EMBEDDING.search(name):
+        return Sorted("embedding", weights)
+    if _HEAD.search(name):
+        return Sorted("head", weights)
+    return Sorted("norm" if _FINAL_NORM.search(name) else "lookup", weights)
+
+
+def folder_shape(folder: ModelFolder) -> ModelShape | None:
+    """None when the settings lack what counting needs."""
+    config, tensors = folder.text_config, folder.tensors
+
+    def setting(*keys: str) -> int | None:
+        return next(filter(None, (positive(config.get(key)) for key in keys)), None)
+
+    layers, heads = (
+        setting("num_hidden_layers", "n_layer", "n_layers"),
+        setting("num_attention_heads", "n_head", "n_heads"),
+    )
+    head_size = setting("head_dim") or (setting("hidden_size", "n_embd", "d_model") or 0) // (heads or 1)
+    if not layers or layers > MAX_LAYERS or not heads or not head_size:
+        return None
+
+    def layer_type(layer: int) -> str:
+        types = config.get("layer_types")
+        if isinstance(types, list) and layer < len(types):
+            return str(types[layer])
+        period = setting("sliding_window_pattern") or _WINDOW_PERIODS.get(str(config.get("model_type")))
+        slides = windowed(layer, period) if period else config.get("use_sliding_window", True)
+        return "sliding_attention" if slides else "full_attention"
+
+    def attention(layer: int) -> Attention | None:
+        kind = layer_type(layer)
+        if kind in ("linear_attention", "mamba", "conv"):
+            return None
+        if rank := setting("kv_lora_rank"):
+            return Attention.latent(heads, rank, setting("qk_rope_head_dim") or 0)
+        kv_heads = 1 if config.get("multi_query") else setting("num_key_value_heads") or heads
+        window = setting("sliding_window") if kind == "sliding_attention" else None
+        return Attention.grouped(heads, kv_heads, head_size, head_size, window)
+
+    experts, used = (
+        setting("num_local_experts", "num_experts", "n_routed_experts"),
+        setting("num_experts_per_tok"),
+    )
+    return assemble(
+        folder.architecture,
+        (_sort(name, _weights(name, tensor, tensors)) for name, tensor in tensors.items()),
+        layers,
+        attention,
+        min(1.0, used / experts) if experts and used else 1.0,
+        setting("max_position_embeddings", "n_positions", "max_seq_len"),
+    )

@@ -1,0 +1,80 @@
+"""A GGUF model's shape and format name, from its header."""
+
+import math
+import re
+
+from gputop_llm.core.shape import Attention, ModelShape, Weights
+from gputop_llm.models.gguf_header import GgufHeader, GgufTensor
+from gputop_llm.models.tensors import MAX_LAYERS, Role, Sorted, assemble, positive, windowed
+
+_BLOCK = re.compile(r"blk\.(\d{1,9})\.(.+)")
+# llama.cpp fixes these in code. It ignores the window of the other architectures that state one.
+_WINDOW_PERIODS = {
+    "gemma2": 2,
+    "gpt-oss": 2,
+    "cohere2": 4,
+    "exaone4": 4,
+    "olmo2": 4,
+    "gemma3n": 5,
+    "gemma3": 6,
+}
+
+
+def gguf_format(header: GgufHeader) -> str:
+    from gguf.constants import LlamaFileType
+
+    try:
+        name: str = LlamaFileType(header.metadata["general.file_type"]).name
+    except (KeyError, ValueError):
+        return "GGUF"
+    return name.removeprefix("MOSTLY_").removeprefix("ALL_")
+
+
+def _sort(tensor: GgufTensor) -> Sorted:
+    count = math.prod(tensor.dims)
+    is_matrix = len(tensor.dims) > 1 and tensor.name.endswith(".weight")
+    weights = Weights(tensor.bytes, count, count if is_matrix else 0)
+    if block := _BLOCK.fullmatch(tensor.name):
+        return Sorted("routed" if "_exps" in block[2] else "dense", weights, int(block[1]))
+    roles: dict[str, Role] = {"token_embd": "embedding", "output": "head", "output_norm": "norm"}
+    return Sorted(roles.get(tensor.name.partition(".")[0], "lookup"), weights)
+
+
+def gguf_shape(header: GgufHeader) -> ModelShape | None:
+    """None when the header lacks what counting needs; such a model still runs, without a verdict."""
+    architecture = str(header.metadata.get("general.architecture"))
+    names = {tensor.name for tensor in header.tensors}
+
+    def setting(key: str, layer: int = 0) -> int | None:
+        value = header.metadata.get(f"{architecture}.{key}")
+        return positive(value[layer] if isinstance(value, tuple) and layer < len(value) else value)
+
+    def window(layer: int) -> int | None:
+        pattern = header.metadata.get(f"{architecture}.attention.sliding_window_pattern")
+        if isinstance(pattern, tuple):
+            slides = layer < len(pattern) and bool(pattern[layer])
+        else:
+            slides = windowed(layer, positive(pattern) or _WINDOW_PERIODS.get(architecture, 1))
+        return setting("attention.sliding_window") if slides else None
+
+    def attention(layer: int) -> Attention | None:
+        heads = setting("attention.head_count", layer)
+        if not heads or f"blk.{layer}.attn_output.weight" not in names:
+            return None
+        rank = setting("attention.kv_lora_rank")
+        # Files from before llama.cpp cached the latent have no _mla keys, and cache whole heads.
+        if rank and setting("attention.key_length_mla"):
+            return Attention.latent(heads, rank, setting("rope.dimension_count") or 0)
+        key = setting("attention.key_length") or (setting("embedding_length") or 0) // heads
+        value = setting("attention.value_length") or key
+        kv_heads = setting("attention.head_count_kv", layer) or heads
+        return Attention.grouped(heads, kv_heads, key, value, window(layer))
+
+    layers = (setting("block_count") or 0) - (setting("nextn_predict_layers") or 0)
+    if not 0 < layers <= MAX_LAYERS or not header.tensors:
+        return None
+    experts, used = setting("expert_count"), setting("expert_used_count")
+    share = min(1.0, used / experts) if experts and used else 1.0
+    return assemble(
+        architecture, map(_sort, header.tensors), layers, attention, share, setting("context_length")
+    )

@@ -1,0 +1,172 @@
+"""Fetching from the Hugging Face hub, into its own cache. A model already there needs no network."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from huggingface_hub import constants
+
+from gputop_llm.core.errors import BadInput, Problem
+from gputop_llm.models.folder import ModelFolder
+from gputop_llm.models.gguf_header import split_files
+from gputop_llm.models.spec import HubSpec, choose_gguf, gguf_quant, match_gguf, model_ggufs
+from gputop_llm.models.storage import Report, require_space
+
+_SETTINGS = (
+    "config.json", "generation_config.json", "quantize_config.json", "model.safetensors.index.json",
+    "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
+    "chat_template.jinja", "chat_template.json", "preprocessor_config.json",
+)  # fmt: skip
+_TIMEOUT_S = 20
+Vet = Callable[[ModelFolder | None], object]
+"""Raises if the model cannot run here, before its weights are downloaded. None stands for a GGUF file."""
+
+
+def _repo_cache(repo: str) -> Path:
+    return Path(constants.HF_HUB_CACHE) / f"models--{repo.replace('/', '--')}"
+
+
+def _snapshot(repo: str, revision: str | None) -> Path:
+    ref = _repo_cache(repo) / "refs" / (revision or "main")
+    commit = ref.read_text().strip() if ref.is_file() else revision or "main"
+    return _repo_cache(repo) / "snapshots" / commit
+
+
+def _names(snapshot: Path) -> list[str]:
+    return [path.relative_to(snapshot).as_posix() for path in snapshot.rglob("*") if path.is_file()]
+
+
+def _is_whole_folder(snapshot: Path) -> bool:
+    try:
+        return (snapshot / "tokenizer.json").is_file() and bool(ModelFolder(snapshot).weight_files)
+    except BadInput:
+        return False
+
+
+def _cached(spec: HubSpec) -> Path | None:
+    snapshot = _snapshot(spec.repo, spec.revision)
+    names = _names(snapshot)
+    ggufs = match_gguf(names, spec.quant) if spec.quant else model_ggufs(names)
+    whole = _is_whole_folder(snapshot)
+    if len(ggufs) == 1 and (spec.quant or not whole):
+        file = snapshot / ggufs[0]
+        return file if all(part.exists() for part in split_files(file)) else None
+    return snapshot if whole else None
+
+
+def cached_models() -> list[str]:
+    """The text-generation models in the hub cache, as MODEL names."""
+    found = []
+    for cache in sorted(Path(constants.HF_HUB_CACHE).glob("models--*--*")):
+        repo = cache.name.removeprefix("models--").replace("--", "/", 1)
+        try:
+            for revision in sorted(_names(cache / "refs")):
+                title = HubSpec(repo, None if revision == "main" else revision, None).title
+                snapshot = _snapshot(repo, revision)
+                found += [f"{title}:{gguf_quant(name)}" for name in model_ggufs(_names(snapshot))]
+                if _is_whole_folder(snapshot) and "ForCausalLM" in ModelFolder(snapshot).architecture:
+                    found.append(title)
+        except (OSError, UnicodeDecodeError):
+            continue  # In a shared cache, another user's entry may be unreadable.
+    return found
+
+
+def fetch(spec: HubSpec, report: Report, vet: Vet) -> Path:
+    """A GGUF file or a model folder."""
+    if path := _cached(spec):
+        return path
+    from huggingface_hub import HfApi
+
+    report(f"Looking up {spec.title}")
+    with _explained(spec):
+        info = HfApi().model_info(spec.repo, revision=spec.revision, files_metadata=True, timeout=_TIMEOUT_S)
+        sizes = {file.rfilename: file.size or 0 for file in info.siblings or ()}
+        names = list(sizes)
+        weights = [name for name in names if name.endswith(".safetensors") and "/" not in name]
+        # Mistral's repositories hold every weight twice.
+        weights = [name for name in weights if not name.startswith("consolidated")] or weights
+        if model_ggufs(names) and (not weights or (spec.quant and match_gguf(names, spec.quant))):
+            first = PurePosixPath(choose_gguf(names, spec.quant, spec.title))
+            vet(None)
+            parts = [part.as_posix() for part in split_files(Path(first))]
+            return _download(spec, {part: sizes.get(part, 0) for part in parts}, report)[0]
+        if not weights or "config.json" not in names:
+            raise BadInput(f"{spec.title} has no safetensors or GGUF model. {_branch_hint(spec)}")
+        # Settings first: once the weights are in the cache, the folder is whole.
+        settings = {name: sizes[name] for name in _SETTINGS if name in sizes}
+        folder = _download(spec, settings, report)[0].parent
+        vet(ModelFolder(folder))
+        _download(spec, {name: sizes[name] for name in weights}, report)
+        return folder
+
+
+def _branch_hint(spec: HubSpec) -> str:
+    from huggingface_hub import HfApi
+
+    try:
+        branches = sorted(
+            ref.name for ref in HfApi().list_repo_refs(spec.repo).branches if ref.name != "main"
+        )
+    except OSError:
+        branches = []
+    if not branches:
+        return "Check the name and the branch on the model's page."
+    return f"Name a branch, as in {spec.repo}@{branches[0]}. It has: {', '.join(branches)}."
+
+
+def _download(spec: HubSpec, sizes: dict[str, int], report: Report) -> list[Path]:
+    from huggingface_hub import hf_hub_download
+    from tqdm import tqdm
+
+    snapshot = _snapshot(spec.repo, spec.revision)
+    missing = sum(size for name, size in sizes.items() if not (snapshot / name).exists())
+    require_space(Path(constants.HF_HUB_CACHE), missing, "HF_HOME")
+    stage = ""
+
+    class Bar(tqdm):  # type: ignore[misc]
+        def __init__(self, *args: Any, **options: Any) -> None:
+            options.pop("name", None)
+            super().__init__(*args, **options | {"disable": False, "mininterval": 0.2})
+
+        def display(self, *_: object, **__: object) -> None:
+            report(stage, self.n, self.total, in_bytes=True)
+
+    paths = []
+    for position, name in enumerate(sizes, 1):
+        stage = f"Downloading {name}" + (f" ({position} of {len(sizes)})" if len(sizes) > 1 else "")
+        paths.append(Path(hf_hub_download(spec.repo, name, revision=spec.revision, tqdm_class=Bar)))
+    return paths
+
+
+@contextmanager
+def _explained(spec: HubSpec) -> Iterator[None]:
+    from huggingface_hub import errors
+
+    try:
+        yield
+    except errors.GatedRepoError as error:
+        raise BadInput(
+            f"{spec.repo} is gated. Accept its terms on its hub page, then run `hf auth login`."
+        ) from error
+    except errors.RevisionNotFoundError as error:
+        raise BadInput(f"{spec.repo} has no branch {spec.revision}. {_branch_hint(spec)}") from error
+    except (errors.RepositoryNotFoundError, errors.HFValidationError) as error:
+        raise BadInput(
+            f"{spec.repo} is neither a local path nor a model on the hub. Check the spelling; "
+            "for a private model, run `hf auth login`."
+        ) from error
+    except errors.HfHubHTTPError as error:
+        raise Problem(
+            f"The hub refused {spec.title} (HTTP {error.response.status_code}). Check the name and your "
+            "access (`hf auth login`), or try again later."
+        ) from error
+    except Exception as error:
+        # The HTTP library differs between versions of huggingface_hub, so its errors are known by module.
+        from_http = type(error).__module__.startswith(("httpx", "httpcore"))
+        if not from_http and not isinstance(error, ConnectionError | errors.LocalEntryNotFoundError):
+            raise
+        raise Problem(
+            f"Cannot reach {constants.ENDPOINT} to fetch {spec.title}, and it is not in the cache. "
+            "Check the network, HTTPS_PROXY and HF_HUB_OFFLINE, or give a local path."
+        ) from error

@@ -1,0 +1,80 @@
+"""What the user typed as MODEL: a path or `owner/name[@revision]`, either with `:QUANT`."""
+
+import os
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from gputop_llm.core.errors import BadInput
+from gputop_llm.models.gguf_header import SPLIT_SUFFIX
+
+_HUB_ID = re.compile(r"([A-Za-z0-9][\w.-]*/\w[\w.-]*)(?:@([\w./+-]+))?", re.ASCII)
+_HUB_PAGE = re.compile(r"(?:https?://)?(?:huggingface\.co|hf\.co)/([^/]+/[^/]+?)(?:/tree/(.+?))?/?")
+_QUANT = re.compile(r"(.+):([\w.-]+)")
+
+
+class LocalSpec(NamedTuple):
+    path: Path
+    quant: str | None
+
+
+class HubSpec(NamedTuple):
+    repo: str
+    revision: str | None
+    quant: str | None
+
+    @property
+    def title(self) -> str:
+        return f"{self.repo}@{self.revision}" if self.revision else self.repo
+
+
+def parse_spec(text: str) -> LocalSpec | HubSpec:
+    text = text.strip()
+    readings: list[tuple[str, str | None]] = [(text, None)]
+    if match := _QUANT.fullmatch(text):
+        readings.append((match[1], match[2].upper()))
+    for name, quant in readings:
+        # These two never raise, whatever was typed.
+        path = os.path.expanduser(name)  # noqa: PTH111
+        if os.path.exists(path):  # noqa: PTH110
+            return LocalSpec(Path(path).absolute(), quant)
+    name, quant = readings[-1]
+    hub = _HUB_PAGE.fullmatch(name) or _HUB_ID.fullmatch(name)
+    if hub and not name.lower().endswith((".gguf", ".safetensors")):
+        return HubSpec(hub[1], hub[2], quant)
+    raise BadInput(
+        f"No model at '{text}'. Give a model folder, a .gguf file, or a hub id such as "
+        "HuggingFaceTB/SmolLM2-360M-Instruct."
+    )
+
+
+def model_ggufs(names: list[str]) -> list[str]:
+    """One name per model among some files: no vision projectors, and no later parts of a split."""
+    ggufs = (name for name in names if name.lower().endswith(".gguf") and "mmproj" not in name.lower())
+    return sorted(name for name in ggufs if not (part := SPLIT_SUFFIX.search(name)) or int(part[1]) == 1)
+
+
+def gguf_quant(name: str) -> str:
+    """`Q4_K_M` for `Llama-3-8B.Q4_K_M.gguf`: what follows the last dot or hyphen."""
+    stem = SPLIT_SUFFIX.sub(".gguf", name)[: -len(".gguf")]
+    return re.split(r"[-./]", stem)[-1].upper()
+
+
+def match_gguf(names: list[str], quant: str) -> list[str]:
+    """The files of exactly that quantization: Q4_K is not Q4_K_M, and F16 is not BF16."""
+    ending = re.compile(rf"(^|[-._/]){re.escape(quant)}(\.gguf)?$", re.IGNORECASE)
+    return [name for name in model_ggufs(names) if ending.search(SPLIT_SUFFIX.sub(".gguf", name))]
+
+
+def choose_gguf(names: list[str], quant: str | None, where: str) -> str:
+    every = model_ggufs(names)
+    matches = match_gguf(names, quant) if quant else every
+    if len(matches) == 1:
+        return matches[0]
+    if quant and matches:
+        raise BadInput(
+            f"{where} has several {quant} files. Put one of these after the colon: {', '.join(matches)}."
+        )
+    lacks = f"has no {quant} file" if quant else "holds several GGUF files"
+    choices = ", ".join(dict.fromkeys(map(gguf_quant, every)))
+    raise BadInput(f"{where} {lacks}. Add :QUANT to the name, with one of {choices}.")

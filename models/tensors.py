@@ -1,0 +1,49 @@
+"""Sorting a file's tensors into a model's shape, whatever the format."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from typing import Literal, NamedTuple
+
+from gputop_llm.core.shape import Attention, Layer, ModelShape, Weights
+
+Role = Literal["dense", "routed", "embedding", "head", "norm", "lookup"]
+
+
+class Sorted(NamedTuple):
+    role: Role
+    weights: Weights
+    layer: int = 0
+
+
+def assemble(
+    architecture: str,
+    tensors: Iterable[Sorted],
+    layer_count: int,
+    attention: Callable[[int], Attention | None],
+    expert_share: float,
+    trained_context: int | None,
+) -> ModelShape:
+    sums: defaultdict[tuple[Role, int], Weights] = defaultdict(Weights)
+    for role, weights, layer in tensors:
+        # Layers past the count predict extra tokens for speculation; an ordinary step skips them.
+        sums[(role, layer) if layer < layer_count else ("lookup", 0)] += weights
+    head, lookup = sums["head", 0], sums["lookup", 0]
+    if head.bytes:
+        lookup += sums["embedding", 0]
+    else:
+        head = sums["embedding", 0]
+    layers = tuple(Layer(sums["dense", i], sums["routed", i], attention(i)) for i in range(layer_count))
+    return ModelShape(architecture, layers, head + sums["norm", 0], lookup, expert_share, trained_context)
+
+
+def positive(value: object) -> int | None:
+    """A count from a header, or None for anything that cannot be one."""
+    return value if type(value) is int and 0 < value < 2**40 else None
+
+
+def windowed(layer: int, period: int) -> bool:
+    """Every `period`-th layer sees the whole context; the rest see a window."""
+    return (layer + 1) % period != 0
+
+
+MAX_LAYERS = 4096

@@ -1,0 +1,97 @@
+"""The CPU, the RAM and the worker's share of both."""
+
+import math
+import os
+import platform
+import re
+import time
+from pathlib import Path
+
+import psutil
+
+from gputop_llm.core.readings import Host
+
+POWERCAP = Path("/sys/class/powercap")
+# Past this, more threads only queue for the same memory.
+_MOST_THREADS = 32
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text().strip()
+    except (OSError, UnicodeDecodeError):
+        return ""
+
+
+def cpu_name() -> str:
+    match = re.search(r"^model name\s*:\s*(.+)$", _read(Path("/proc/cpuinfo")), re.MULTILINE)
+    name = match[1] if match else platform.machine() or "CPU"
+    return " ".join(re.sub(r"\((R|TM)\)|\bCPU\b|\d+-Core|Processor|@.*", "", name).split()) or name
+
+
+def default_threads() -> int:
+    """The physical cores this process may use, less one for the interface."""
+    logical = os.cpu_count() or 1
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else logical
+    cores = math.ceil(allowed * (psutil.cpu_count(logical=False) or logical) / logical)
+    quota, _, period = _read(Path("/sys/fs/cgroup/cpu.max")).partition(" ")
+    if quota.isdigit() and period.isdigit():
+        cores = min(cores, int(quota) // int(period))
+    return max(1, min(cores - 1, _MOST_THREADS))
+
+
+class PackagePower:
+    """CPU package watts from RAPL, which most kernels let only root read."""
+
+    def __init__(self, root: Path = POWERCAP) -> None:
+        zones = (
+            zone for zone in sorted(root.glob("intel-rapl:*")) if _read(zone / "name").startswith("package")
+        )
+        self._counters = [zone / "energy_uj" for zone in zones if _read(zone / "energy_uj")]
+        self._last: tuple[float, list[int]] | None = None
+
+    def read(self, now: float) -> float | None:
+        texts = [_read(counter) for counter in self._counters]
+        if not texts or not all(map(str.isdigit, texts)):
+            return None
+        last, self._last = self._last, (now, [int(text) for text in texts])
+        if last is None or now <= last[0]:
+            return None
+        used = [after - before for before, after in zip(last[1], self._last[1], strict=True)]
+        return sum(used) / 1e6 / (now - last[0]) if min(used) >= 0 else None
+
+
+class HostSensor:
+    def __init__(self) -> None:
+        self._name = cpu_name()
+        self._power = PackagePower()
+        self._worker: psutil.Process | None = None
+        self._primed = False
+
+    def read(self, worker_pid: int | None) -> Host:
+        memory, cpu = psutil.virtual_memory(), psutil.cpu_percent()
+        # A share of CPU time needs two readings; psutil gives 0 for the first.
+        primed, self._primed = self._primed, True
+        worker_cpu, worker_memory = self._read_worker(worker_pid)
+        return Host(
+            name=self._name,
+            cores=os.cpu_count() or 1,
+            cpu_pct=cpu if primed else None,
+            memory_used_bytes=memory.total - memory.available,
+            memory_total_bytes=memory.total,
+            power_w=self._power.read(time.monotonic()),
+            worker_cpu_pct=worker_cpu,
+            worker_memory_bytes=worker_memory,
+        )
+
+    def _read_worker(self, pid: int | None) -> tuple[float | None, int | None]:
+        if pid is None:
+            return None, None
+        try:
+            is_new = self._worker is None or self._worker.pid != pid
+            if self._worker is None or is_new:
+                self._worker = psutil.Process(pid)
+            cpu = self._worker.cpu_percent()
+            return None if is_new else cpu, self._worker.memory_info().rss
+        except psutil.Error:
+            return None, None

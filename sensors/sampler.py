@@ -1,0 +1,49 @@
+"""Sampling on a thread with its own clock, so that a stalled terminal changes no reading."""
+
+import threading
+import time
+from collections.abc import Callable
+
+from gputop_llm.core.events import Sample
+from gputop_llm.sensors.gpm import MIN_GAP_S
+from gputop_llm.sensors.host import HostSensor
+from gputop_llm.sensors.nvml import Nvml
+
+
+def _sample(nvml: Nvml, host: HostSensor, worker_pid: int | None) -> Sample:
+    return Sample(time.monotonic(), nvml.read(), host.read(worker_pid), nvml.no_gpu_reason)
+
+
+def sample_once() -> Sample:
+    """Activity and traffic are differences, so one report takes two readings."""
+    host = HostSensor()
+    with Nvml() as nvml:
+        _sample(nvml, host, None)
+        time.sleep(MIN_GAP_S)
+        return _sample(nvml, host, None)
+
+
+class Sampler:
+    def __init__(
+        self, publish: Callable[[Sample], None], worker_pid: Callable[[], int | None], interval: float
+    ) -> None:
+        self._publish, self._worker_pid, self._interval = publish, worker_pid, interval
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="sensors", daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._stopping.set()
+        self._thread.join(timeout=1)  # A hanging driver must not hold up the exit.
+
+    def _run(self) -> None:
+        host = HostSensor()
+        with Nvml() as nvml:
+            while True:
+                sample = _sample(nvml, host, self._worker_pid())
+                self._publish(sample)
+                rest = self._interval - (time.monotonic() - sample.t)
+                if self._stopping.wait(max(rest, self._interval / 2)):
+                    return

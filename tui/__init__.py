@@ -1,0 +1,1 @@
+"""The Textual app. It draws snapshots and sends commands; it measures nothing."""
