@@ -57,7 +57,8 @@ def main(argv: list[str]) -> int:
     if args.once or args.json or not has_terminal:
         if args.model:
             raise BadInput(
-                "The dashboard needs a terminal and prints no report of a model. Use `gputop-llm run MODEL -p TEXT`."
+                "The dashboard needs a terminal and prints no report of a model. Use `gputop-llm run "
+                "MODEL -p TEXT`."
             )
         from gputop_llm.cli.gpus import report
 

@@ -36,7 +36,8 @@ def gpu_json(gpu: Gpu) -> dict[str, object]:
 
 def _row(gpu: Gpu) -> str:
     return gpu.fault or (
-        f"VRAM {memory_text(gpu.memory_used_bytes, gpu.memory_total_bytes)}  busy {whole(gpu.busy_pct, '%')}  "
+        f"VRAM {memory_text(gpu.memory_used_bytes, gpu.memory_total_bytes)}  busy "
+        f"{whole(gpu.busy_pct, '%')}  "
         f"SM {whole(gpu.sm_pct, '%')}  power {power_text(gpu)}  temp {whole(gpu.temperature_c, ' C')}"
     )
 
@@ -55,7 +56,8 @@ def report(as_json: bool) -> int:
         say(f"No GPU: {sample.no_gpu_reason}.", sys.stdout)
     say(
         f"Host   {host.name}, {counted(host.cores, 'CPU')}  use {whole(host.cpu_pct, '%')}  "
-        f"RAM {memory_text(host.memory_used_bytes, host.memory_total_bytes)}  power {whole(host.power_w, ' W')}",
+        f"RAM {memory_text(host.memory_used_bytes, host.memory_total_bytes)}  power "
+        f"{whole(host.power_w, ' W')}",
         sys.stdout,
     )
     return 0

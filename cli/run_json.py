@@ -99,7 +99,9 @@ def _device(place: Placement, snapshot: Snapshot) -> Json:
 
 def _probe(snapshot: Snapshot, run: Run) -> Json | None:
     result = read_probe(snapshot.probe, run.model, run.decode.verdict.bound)
-    return result and {
+    if result is None:
+        return None
+    return {
         "steps": [
             {"tokens": tokens, "seconds": seconds, "roof_seconds": least}
             for tokens, seconds, least in result.steps

@@ -23,8 +23,10 @@ def _phase_rows(run: Run, phase: Phase) -> list[tuple[str, str]]:
     lines = [f"{number(phase.tok_s)} tok/s  {label(verdict.bound).upper()} ({evidence(phase)})"]
     if demand and verdict.evidence != "counters":
         lines += [
-            f"memory  {percent(verdict.memory_fraction):>4}  {out_of(phase.bytes_s, demand.bandwidth_roof, 'B/s')}",
-            f"compute {percent(verdict.compute_fraction):>4}  {out_of(phase.flops_s, demand.compute_roof, 'FLOP/s')}",
+            f"memory  {percent(verdict.memory_fraction):>4}  "
+            f"{out_of(phase.bytes_s, demand.bandwidth_roof, 'B/s')}",
+            f"compute {percent(verdict.compute_fraction):>4}  "
+            f"{out_of(phase.flops_s, demand.compute_roof, 'FLOP/s')}",
         ]
     if counters := counters_line(phase):
         lines.append(f"counters: {counters}")
@@ -41,7 +43,8 @@ def print_summary(run: Run) -> None:
         ("engine", f"{ENGINE_TITLES[model.engine]} ({model.engine_reason})"),
         (
             "tokens",
-            f"{run.prompt_tokens:,} in, {run.generated_tokens:,} out ({run.finish_reason or 'cancelled'}); first after {duration(run.ttft_s)}",
+            f"{run.prompt_tokens:,} in, {run.generated_tokens:,} out ({run.finish_reason or 'cancelled'}); "
+            f"first after {duration(run.ttft_s)}",
         ),
         *_phase_rows(run, run.prefill),
         *_phase_rows(run, run.decode),
@@ -52,7 +55,8 @@ def print_summary(run: Run) -> None:
         rows.append(
             (
                 "energy",
-                f"{number(run.decode.joules_per_token)} J/token, {number(run.decode.tok_s_per_watt)} tok/s per W",
+                f"{number(run.decode.joules_per_token)} J/token, {number(run.decode.tok_s_per_watt)} tok/s "
+                "per W",
             )
         )
     if run.decode.tokens:

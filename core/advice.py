@@ -112,7 +112,8 @@ def _host_thread(run: Run, phase: Phase) -> Cause | None:
     batch = f"a batch of {BATCH} ({gain})" if gain else "more work per step"
     return Cause(
         "host_thread",
-        f"One host thread is saturated and the GPU idles {100 - busy:.0f}% of the time: {batch} or a faster CPU would help.",
+        f"One host thread is saturated and the GPU idles {100 - busy:.0f}% of the time: {batch} or a "
+        "faster CPU would help.",
     )
 
 
@@ -166,7 +167,7 @@ def above_roof(run: Run, phase: Phase) -> str | None:
         return "Above the roof: the roof you gave is probably too low."
     if (verdict.memory_fraction or 0) >= (verdict.compute_fraction or 0):
         return "Above the roof: some weights stay in cache, or the roof is a little low."
-    if len(run.model.gpus) > 1 and not run.model.tensor_parallel:
+    if phase.name == "prefill" and len(run.model.gpus) > 1 and run.model.engine == "llamacpp":
         return "Above the roof: the GPUs overlap on a long prompt."
     return "Above the roof: integer or half-precision kernels can outrun it."
 
@@ -176,19 +177,28 @@ def _decode_remedy(run: Run, demand: Demand) -> str:
     batch = _times(batch_gain(run))
     batch_help = batch and f"a batch of {BATCH} (up to {batch} in total)"
     if bound == "compute":
-        return "Arithmetic sets the pace: more cores or a smaller model would help; fewer bits won't."
+        return "Arithmetic sets the pace: more compute or a smaller model would help; fewer bits won't."
     if bound == "overhead":
-        return f"Fixed costs per step outweigh both limits: {batch_help or 'a batch'} would help; a faster GPU won't."
+        return (
+            f"Fixed costs per step outweigh both limits: {batch_help or 'a batch'} would help; a faster "
+            "GPU won't."
+        )
     bits = _times(fewer_bits_gain(run, phase))
     helps = " or ".join(filter(None, [bits and f"4-bit weights ({bits})", batch_help])) or "faster memory"
-    return f"Each token reads {decimal(demand.work.bytes / phase.tokens, 'B')}: {helps} would help; more FLOPs won't."
+    return (
+        f"Each token reads {decimal(demand.work.bytes / phase.tokens, 'B')}: {helps} would help; more "
+        "FLOPs won't."
+    )
 
 
 def _prefill_remedy(run: Run, demand: Demand) -> str:
     phase, bound = run.prefill, run.prefill.verdict.bound
     if bound == "compute":
         each = decimal(demand.work.flops / phase.tokens, "FLOP")
-        return f"Each prompt token costs {each}: a shorter prompt or more compute would help; more bandwidth won't."
+        return (
+            f"Each prompt token costs {each}: a shorter prompt or more compute would help; more bandwidth "
+            "won't."
+        )
     tokens = counted(phase.tokens, "token")
     if bound == "overhead":
         return f"Fixed costs outweigh both limits over {tokens}: a longer prompt costs little more."

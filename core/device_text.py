@@ -47,7 +47,10 @@ def gpu_details(gpu: Gpu) -> list[tuple[str, str]]:
         )
     if gpu.sm_pct is not None:
         bound = gpu.counter_verdict.bound
-        activity = f"SM {whole(gpu.sm_pct, '%')}, tensor {whole(gpu.tensor_pct, '%')}, DRAM {whole(gpu.dram_pct, '%')}"
+        activity = (
+            f"SM {whole(gpu.sm_pct, '%')}, tensor {whole(gpu.tensor_pct, '%')}, DRAM "
+            f"{whole(gpu.dram_pct, '%')}"
+        )
         activity += "" if bound == "unknown" else f": {label(bound)}"
     if gpu.nominal.bandwidth or gpu.nominal.compute:
         roofs = f"{decimal(gpu.nominal.bandwidth, 'B/s')}, {decimal(gpu.nominal.compute, 'FLOP/s')} (nominal)"

@@ -29,7 +29,10 @@ def counters_line(phase: Phase) -> str | None:
         if phase.counters_disagree
         else ", agrees"
     )
-    return f"DRAM {percent(counters.memory_fraction)}, math {percent(counters.compute_fraction)}: {label(counters.bound)}{agreement}"
+    return (
+        f"DRAM {percent(counters.memory_fraction)}, math {percent(counters.compute_fraction)}: "
+        f"{label(counters.bound)}{agreement}"
+    )
 
 
 def _rates(rates: Rates) -> str:
@@ -73,7 +76,10 @@ def _roofs(model: ModelInfo) -> Section:
 def _fraction(
     amount: float, seconds: float | None, roof: float | None, fraction: float | None, unit: str
 ) -> str:
-    rate = f"{decimal(amount, unit)} / {duration(seconds)} = {decimal(amount / seconds if seconds else None, unit + '/s')}"
+    rate = (
+        f"{decimal(amount, unit)} / {duration(seconds)} = "
+        f"{decimal(amount / seconds if seconds else None, unit + '/s')}"
+    )
     return (
         f"{rate}; / {decimal(roof, unit + '/s')} = {percent(fraction)}" if roof else f"{rate}; no roof known"
     )
@@ -127,7 +133,8 @@ def _phase(run: Run, phase: Phase) -> Section:
     if phase.joules_per_token:
         rows.append((
             "energy",
-            f"{number(phase.conditions.power_w)} W ({phase.conditions.power_source}) / {number(phase.tok_s)} tok/s "
+            f"{number(phase.conditions.power_w)} W ({phase.conditions.power_source}) / "
+            f"{number(phase.tok_s)} tok/s "
             f"= {number(phase.joules_per_token)} J/token, or {number(phase.tok_s_per_watt)} tok/s per W",
         ))  # fmt: skip
     if phase.name == "decode" and run.spread:
@@ -143,7 +150,8 @@ def _phase(run: Run, phase: Phase) -> Section:
 
 def explain(run: Run) -> list[Section]:
     rule = (
-        f"The larger fraction names the limit, unless memory is under {percent(NEAR_MEMORY)} and compute under "
+        f"The larger fraction names the limit, unless memory is under {percent(NEAR_MEMORY)} and compute "
+        "under "
         f"{percent(NEAR_COMPUTE)}: then neither binds, and the run is overhead-bound."
     )
     reading = [("rule", rule), ("~", "marks a gain estimated from the roofs, not measured.")]

@@ -48,7 +48,6 @@ def _use(snapshot: Snapshot, model: ModelInfo, place: Placement) -> MemoryUse | 
     )
     ours_other = None if ours is None else max(0, ours - weights - cache)
     held = weights + cache + (ours_other or 0)
-    # Mapped weights count as page cache in the host's "used", so the two can overlap.
     others = max(0, used - held)
     return MemoryUse(
         place.device,

@@ -50,14 +50,26 @@ def read_probe(steps: tuple[ProbeStep, ...], model: ModelInfo, bound: Bound) -> 
 
     shape = f"doubles at {number(bend)} tokens" if bend else f"has not doubled by {curve[-1][0]:,} tokens"
     expected = f"; the roofs predict {number(predicted)}" if predicted else ""
-    finding = f"One token takes {duration(curve[0][1])} and two take {second:.2f}x that. The time {shape}{expected}."
+    finding = (
+        f"One token takes {duration(curve[0][1])} and two take {second:.2f}x that. The time "
+        f"{shape}{expected}."
+    )
     contradicts = None if bound == "unknown" else flat == (bound == "compute")
     if contradicts is None:
-        meaning = f"So decode is {'held by memory or overhead' if flat else 'held by arithmetic'}; there is no label to test."
+        meaning = (
+            f"So decode is {'held by memory or overhead' if flat else 'held by arithmetic'}; there is no "
+            "label to test."
+        )
     elif not contradicts:
-        meaning = f"A second token {'comes cheap' if flat else 'costs full price'}, which supports the label {label(bound)}."
+        meaning = (
+            f"A second token {'comes cheap' if flat else 'costs full price'}, which supports the label "
+            f"{label(bound)}."
+        )
     elif flat:
-        meaning = "This CONTRADICTS the label compute-bound: a second token comes cheap, so the step waits on something else."
+        meaning = (
+            "This CONTRADICTS the label compute-bound: a second token comes cheap, so the step waits on "
+            "something else."
+        )
     else:
         meaning = (
             f"This CONTRADICTS the label {label(bound)}: a second token costs full price, so this engine's "

@@ -12,7 +12,8 @@ OUT_OF_VRAM = (
 )
 OUT_OF_RAM = "Out of memory. Use a smaller --context or a model with fewer bits."
 _VRAM_SIGNS = re.compile(
-    r"(CUDA|HIP|GPU)[^\n]*out of memory|Insufficient VRAM|cudaMalloc failed|OutOfDeviceMemory|CUBLAS_STATUS_ALLOC_FAILED",
+    r"(CUDA|HIP|GPU)[^\n]*out of memory|Insufficient VRAM|cudaMalloc failed"
+    r"|OutOfDeviceMemory|CUBLAS_STATUS_ALLOC_FAILED",
     re.IGNORECASE,
 )
 
@@ -46,7 +47,10 @@ def explain_exit(status: int, log_tail: str) -> str:
     if mentions_vram(log_tail):
         return OUT_OF_VRAM
     if status == -signal.SIGKILL:
-        return "The worker was killed, perhaps for lack of RAM (see dmesg). Load the model again, or a smaller one."
+        return (
+            "The worker was killed, perhaps for lack of RAM (see dmesg). Load the model again, or a "
+            "smaller one."
+        )
     if status == -signal.SIGILL:
         return (
             "The engine was compiled for another CPU. Reinstall it on this machine with pip's --no-cache-dir."

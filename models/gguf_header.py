@@ -107,7 +107,7 @@ def _parse(cursor: _Cursor, path: Path) -> tuple[GgufHeader, int]:
         key = cursor.string()
         metadata[key] = cursor.value(cursor.take("I")[0])
 
-    listed = []
+    listed: list[tuple[Any, ...]] = []
     for _ in range(tensor_count):
         name, (rank,) = cursor.string(), cursor.take("I")
         if rank > 4:

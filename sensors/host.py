@@ -72,26 +72,28 @@ class HostSensor:
         memory, cpu = psutil.virtual_memory(), psutil.cpu_percent()
         # A share of CPU time needs two readings; psutil gives 0 for the first.
         primed, self._primed = self._primed, True
-        worker_cpu, worker_memory = self._read_worker(worker_pid)
+        worker_cpu, worker_memory, mapped = self._read_worker(worker_pid)
         return Host(
             name=self._name,
             cores=os.cpu_count() or 1,
             cpu_pct=cpu if primed else None,
-            memory_used_bytes=memory.total - memory.available,
+            # The kernel counts mapped weights as available, though the model cannot do without them.
+            memory_used_bytes=min(memory.total, memory.total - memory.available + mapped),
             memory_total_bytes=memory.total,
             power_w=self._power.read(time.monotonic()),
             worker_cpu_pct=worker_cpu,
             worker_memory_bytes=worker_memory,
         )
 
-    def _read_worker(self, pid: int | None) -> tuple[float | None, int | None]:
+    def _read_worker(self, pid: int | None) -> tuple[float | None, int | None, int]:
+        """Its CPU share, its resident bytes, and how many of those are mapped files."""
         if pid is None:
-            return None, None
+            return None, None, 0
         try:
             is_new = self._worker is None or self._worker.pid != pid
             if self._worker is None or is_new:
                 self._worker = psutil.Process(pid)
-            cpu = self._worker.cpu_percent()
-            return None if is_new else cpu, self._worker.memory_info().rss
+            cpu, memory = self._worker.cpu_percent(), self._worker.memory_info()
+            return None if is_new else cpu, memory.rss, getattr(memory, "shared", 0)
         except psutil.Error:
-            return None, None
+            return None, None, 0

@@ -34,8 +34,8 @@ class Calls:
             return getattr(pynvml, f"nvml{function}")(*args)
         except pynvml.NVMLError as error:
             self._failed(key, error.value)
-        except (AttributeError, UnicodeDecodeError):
-            # The binding is too old for the call, or the driver garbles the string.
+        except Exception:
+            # Not all are NVMLErrors: the binding is too old or too new for the call, or a string is garbled.
             self._retry_at[key] = math.inf
         return None
 

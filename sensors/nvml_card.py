@@ -176,7 +176,8 @@ class NvmlCard:
             handle = call("DeviceGetMigDeviceHandleByIndex", self._handle, slot, key=("slice", slot))
             uuid = None if handle is None else Calls()("DeviceGetUUID", handle)
             if uuid is not None:
-                found[uuid] = self._slices.pop(uuid, None) or self._new_slice(slot, uuid, handle)
+                known = self._slices.pop(uuid, None)
+                found[uuid] = known or self._new_slice(slot, uuid, handle)
         self._close_slices()
         self._slices = found
 

@@ -15,7 +15,7 @@ from gputop_llm.models.storage import Report, cache_dir, locked
 UNITS = 47
 _POLL_S = 0.5
 _REMEDIES = {
-    r"(cusparse|cublas\w*|cusolver\w*)\.h: No such file": "Install the CUDA toolkit's math libraries with their headers.",
+    r"(cusparse|cublas\w*|cusolver\w*)\.h: No such file": "Install CUDA's math libraries with their headers.",
     r"Python\.h: No such file": "Install Python's headers (python3-dev).",
     r"Unsupported gpu architecture": "This nvcc cannot target this GPU: use a toolkit that can.",
     r"unsupported GNU version": "This gcc is too new for this nvcc: point CC and CXX at an older one.",

@@ -83,7 +83,8 @@ def import_library(report: Report, notify: Callable[[str], None]) -> None:
             except Exception as error:
                 os.environ[switch] = "1"
                 notify(
-                    f"{module} is installed but broken, so it is not used. Reinstall it for this torch. ({error})"
+                    f"{module} is installed but broken, so it is not used. Reinstall it for this torch. "
+                    f"({error})"
                 )
 
     if find_spec("exllamav2_ext"):
@@ -91,8 +92,10 @@ def import_library(report: Report, notify: Callable[[str], None]) -> None:
             importlib.import_module("exllamav2_ext")
         except ImportError as error:
             raise Problem(
-                f"ExLlamaV2's prebuilt extension does not load with torch {torch.__version__} ({error}). Install "
-                f"the wheel made for this torch, CUDA and Python, or plain exllamav2=={VERSION}, which compiles itself."
+                f"ExLlamaV2's prebuilt extension does not load with torch {torch.__version__} ({error}). "
+                "Install "
+                f"the wheel made for this torch, CUDA and Python, or plain exllamav2=={VERSION}, which "
+                "compiles itself."
             ) from error
         importlib.import_module("exllamav2")
         return

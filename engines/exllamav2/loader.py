@@ -89,7 +89,8 @@ def _check_split(folder: ModelFolder, load: Load) -> None:
     visible = torch.cuda.device_count()
     if load.gpu_split and len(load.gpu_split) > visible:
         raise BadInput(
-            f"--gpu-split names {len(load.gpu_split)} GPUs, but CUDA sees {counted(visible, 'GPU')}. Shorten it."
+            f"--gpu-split names {len(load.gpu_split)} GPUs, but CUDA sees {counted(visible, 'GPU')}. "
+            "Shorten it."
         )
     # Only EXL2 matrices can be split, the head among them, and the MLP in steps of 128 columns.
     splittable = (
@@ -99,7 +100,8 @@ def _check_split(folder: ModelFolder, load: Load) -> None:
     )
     if load.tensor_parallel and not splittable:
         raise BadInput(
-            "--tensor-parallel works only for EXL2 Llama, Mistral and Qwen2 models. Drop it to split by layers."
+            "--tensor-parallel works only for EXL2 Llama, Mistral and Qwen2 models. Drop it to split by "
+            "layers."
         )
 
 
@@ -145,7 +147,8 @@ def load_folder(
         if windowed and not flash and 0 < config.sliding_window < context:
             context = config.sliding_window
             notify(
-                f"Without flash-attn this model is exact only within its window, so the context is {context:,}."
+                "Without flash-attn this model is exact only within its window, so the context is "
+                f"{context:,}."
             )
         config.max_seq_len = -(-context // PAGE) * PAGE
         config.max_input_len = min(config.max_input_len, config.max_seq_len)

@@ -95,5 +95,6 @@ def _quantize(source: Path, quant: str, report: Report, target: Path) -> None:
         )
         if job.result() != 0:
             raise Problem(
-                f"llama.cpp could not make {quant}: {captured.cause}. Check the disk space in {target.parent}."
+                f"llama.cpp could not make {quant}: {captured.cause}. Check the disk space in "
+                f"{target.parent}."
             )

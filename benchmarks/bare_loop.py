@@ -1,0 +1,35 @@
+"""The baseline: llama.cpp driven by the shortest possible loop, with none of our code.
+
+Usage: bare_loop.py FILE THREADS TOKENS PROMPT. Prints one decode rate for each line read from stdin.
+"""
+
+import sys
+import time
+
+import llama_cpp as lib
+
+
+def main(path: str, threads: int, count: int, prompt: bytes) -> None:
+    lib.llama_backend_init()
+    model = lib.llama_model_load_from_file(path.encode(), lib.llama_model_default_params())
+    options = lib.llama_context_default_params()
+    options.n_ctx, options.n_threads, options.n_threads_batch = 4096, threads, threads
+    context, sampler = lib.llama_init_from_model(model, options), lib.llama_sampler_init_greedy()
+    tokens = (lib.llama_token * len(prompt))()
+    length = lib.llama_tokenize(
+        lib.llama_model_get_vocab(model), prompt, len(prompt), tokens, len(tokens), True, True
+    )
+    one = (lib.llama_token * 1)()
+    for _ in sys.stdin:
+        lib.llama_memory_clear(lib.llama_get_memory(context), False)
+        lib.llama_decode(context, lib.llama_batch_get_one(tokens, length))
+        one[0] = lib.llama_sampler_sample(sampler, context, -1)
+        started = time.perf_counter()
+        for _ in range(count - 1):
+            lib.llama_decode(context, lib.llama_batch_get_one(one, 1))
+            one[0] = lib.llama_sampler_sample(sampler, context, -1)
+        print((count - 1) / (time.perf_counter() - started), flush=True)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]), sys.argv[4].encode())

@@ -1,0 +1,99 @@
+"""The three ways to run one model that `make bench` compares."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from benchmarks.terminal import Terminal
+
+PROGRAM = [sys.executable, "-m", "gputop_llm.cli"]
+PROMPT = "The history of the printing press begins"
+
+
+def flags(threads: int, tokens: int) -> list[str]:
+    return ["--raw", "--greedy", "--ignore-eos", "--threads", str(threads), "--max-tokens", str(tokens)]
+
+
+def run_json(model: Path, *arguments: str) -> Any:
+    done = subprocess.run(
+        [*PROGRAM, "run", str(model), "--json", *arguments], capture_output=True, check=True
+    )
+    return json.loads(done.stdout)
+
+
+def run_plain(model: Path, threads: int, tokens: int) -> tuple[float, float]:
+    """The decode rate that `run` reports, and the rate at which its text was seen to arrive."""
+    command = [*PROGRAM, "run", str(model), "-p", PROMPT, *flags(threads, tokens)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        assert process.stdout and process.stderr
+        arrivals = []
+        while os.read(process.stdout.fileno(), 4096):
+            arrivals.append(time.perf_counter())
+        summary = process.stderr.read().decode()
+    reported = re.search(r"^decode +([\d,.]+) tok/s", summary, re.MULTILINE)
+    if not reported:
+        raise RuntimeError(summary)
+    return float(reported[1].replace(",", "")), (tokens - 1) / (arrivals[-1] - arrivals[0])
+
+
+class BareLoop:
+    def __init__(self, model: Path, threads: int, tokens: int) -> None:
+        command = [
+            sys.executable,
+            str(Path(__file__).with_name("bare_loop.py")),
+            str(model),
+            str(threads),
+            str(tokens),
+            PROMPT,
+        ]
+        self._process = subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
+        )
+
+    def rate(self) -> float:
+        print(file=self._process.stdin, flush=True)
+        assert self._process.stdout
+        return float(self._process.stdout.readline())
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.wait()
+
+
+class Dashboard:
+    """At 160x50, with every panel drawn. It is frozen between its turns, so that it never slows the baseline."""
+
+    def __init__(self, model: Path, threads: int, tokens: int) -> None:
+        self._terminal = Terminal([*PROGRAM, str(model), "-p", PROMPT, *flags(threads, tokens)], 160, 50)
+        self._process = psutil.Process(self._terminal.process.pid)
+        self._runs, self._tokens = 1, tokens
+        self._last_rate = self._finished_rate()
+        self.cpu_shares: list[float] = []
+        self._process.suspend()
+
+    def _finished_rate(self) -> float:
+        row = re.compile(rf"^│ +{self._runs} \S.* ([\d,.]+) [MCO?] +\S+%", re.MULTILINE)
+        self._terminal.wait_for(row.search)
+        return float(row.findall(self._terminal.text)[0].replace(",", ""))
+
+    def rate(self) -> float:
+        self._process.resume()
+        self._terminal.drain(0.15)
+        self._process.cpu_percent()
+        self._terminal.type(b"\x12")  # Ctrl+R
+        self._runs += 1
+        self._terminal.drain(0.15 + self._tokens / self._last_rate)
+        self.cpu_shares.append(self._process.cpu_percent() / 100)
+        self._last_rate = self._finished_rate()
+        self._process.suspend()
+        return self._last_rate
+
+    def close(self) -> None:
+        self._terminal.__exit__()

@@ -1,0 +1,70 @@
+"""A program on a pseudo-terminal, with its screen readable as text."""
+
+import contextlib
+import fcntl
+import os
+import pty
+import select
+import struct
+import subprocess
+import termios
+import time
+from collections.abc import Callable
+
+import pyte
+
+
+class Terminal:
+    def __init__(
+        self, command: list[str], columns: int = 80, rows: int = 24, env: dict[str, str] | None = None
+    ) -> None:
+        self._master, slave = pty.openpty()
+        fcntl.ioctl(slave, termios.TIOCSWINSZ, struct.pack("HHHH", rows, columns, 0, 0))
+        self._screen = pyte.Screen(columns, rows)
+        self._stream = pyte.ByteStream(self._screen)
+        self._shown = 0
+        self.output = bytearray()
+        self.process = subprocess.Popen(
+            command, stdin=slave, stdout=slave, stderr=slave, start_new_session=True,
+            env=(env or dict(os.environ)) | {"TERM": "xterm-256color"},
+            preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
+        )  # fmt: skip
+        os.close(slave)
+
+    def type(self, keys: bytes) -> None:
+        os.write(self._master, keys)
+
+    def drain(self, seconds: float) -> None:
+        """Takes the output without interpreting it, which would cost the program CPU time."""
+        deadline = time.monotonic() + seconds
+        while (left := deadline - time.monotonic()) > 0 and select.select([self._master], [], [], left)[0]:
+            try:
+                self.output += os.read(self._master, 1 << 16)
+            except OSError:
+                return
+
+    @property
+    def text(self) -> str:
+        self._stream.feed(bytes(self.output[self._shown :]))
+        self._shown = len(self.output)
+        return "\n".join(self._screen.display)
+
+    def wait_for(self, wanted: str | Callable[[str], object], seconds: float = 60) -> None:
+        deadline = time.monotonic() + seconds
+        while not (wanted in self.text if isinstance(wanted, str) else wanted(self.text)):
+            if time.monotonic() > deadline:
+                raise TimeoutError(f"{wanted!r} did not appear:\n{self.text}")
+            self.drain(0.1)
+
+    def hang_up(self) -> None:
+        with contextlib.suppress(OSError):
+            os.close(self._master)
+        self._master = -1
+
+    def __enter__(self) -> "Terminal":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.process.kill()
+        self.process.wait()
+        self.hang_up()

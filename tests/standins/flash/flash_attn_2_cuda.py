@@ -1,0 +1,1 @@
+"""ExLlamaV2 imports this beside flash_attn, and uses nothing from it."""

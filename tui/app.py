@@ -1,0 +1,52 @@
+"""The app: it takes a snapshot on a timer and hands it to the screen in front."""
+
+import os
+from typing import ClassVar
+
+from textual.app import App
+from textual.binding import Binding, BindingType
+
+from gputop_llm.tui.controller import Controller
+from gputop_llm.tui.dashboard import Dashboard
+from gputop_llm.tui.detail import Detail
+from gputop_llm.tui.look import THEME
+
+FRAME_S = 0.125
+
+
+class GputopApp(App[None]):
+    CSS_PATH = "app.tcss"
+    TITLE = "gputop-llm"
+    ENABLE_COMMAND_PALETTE = False
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding(
+            "ctrl+c,ctrl+q", "quit", "quit", key_display="^c", priority=True, tooltip="Quit from anywhere"
+        ),
+        Binding("ctrl+l", "redraw", "redraw", show=False, tooltip="Redraw the screen"),
+    ]
+
+    def __init__(self, controller: Controller, first_prompt: str | None = None) -> None:
+        # Unless the theme is ANSI from the start, NO_COLOR gives greys on a painted background.
+        colourless = "NO_COLOR" in os.environ
+        super().__init__(ansi_color=True if colourless else None)
+        self._controller = controller
+        self._dashboard = Dashboard(controller, first_prompt)
+        self.animation_level = "none"
+        if not colourless:
+            self.register_theme(THEME)
+            self.theme = THEME.name
+
+    def get_default_screen(self) -> Dashboard:
+        return self._dashboard
+
+    def on_mount(self) -> None:
+        self.set_interval(FRAME_S, self.show_latest)
+
+    def show_latest(self) -> None:
+        screen = self.screen_stack[-1] if self.screen_stack else None
+        if isinstance(screen, Dashboard | Detail) and screen.is_mounted:
+            with self.batch_update():
+                screen.show(self._controller.snapshot())
+
+    def action_redraw(self) -> None:
+        self.refresh(layout=True)

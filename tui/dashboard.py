@@ -1,0 +1,192 @@
+"""The main screen: its panels, and what its keys do."""
+
+from typing import ClassVar
+
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Container, Horizontal
+from textual.screen import Screen
+from textual.widgets import Footer, Input, Label
+
+from gputop_llm.core.state import Snapshot
+from gputop_llm.tui import draw_analysis, draw_charts, draw_devices, draw_runs, draw_verdict
+from gputop_llm.tui.controller import Controller
+from gputop_llm.tui.detail import Detail
+from gputop_llm.tui.help import help_page
+from gputop_llm.tui.panel import Draw, Drawing, Panel
+from gputop_llm.tui.picker import Picker
+from gputop_llm.tui.prompt_box import PromptBox
+from gputop_llm.tui.transcript import Transcript
+
+
+def _sampled(snapshot: Snapshot) -> object:
+    return snapshot.sample and snapshot.sample.t, snapshot.status
+
+
+def _verdicts(snapshot: Snapshot) -> object:
+    """The figures move with the samples, not with every token: steadier to read, and less to send."""
+    run = snapshot.run
+    stage = run and (run.number, run.prefilled_tokens, min(run.generated_tokens, 2))
+    return _sampled(snapshot), snapshot.progress, stage, len(snapshot.turns)
+
+
+class Dashboard(Screen[None]):
+    AUTO_FOCUS = ""
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding(
+            "escape", "stop", "stop", tooltip="Stop the answer or the load; when idle, leave the prompt box"
+        ),
+        Binding(
+            "ctrl+r,r",
+            "rerun",
+            "rerun",
+            key_display="^r",
+            tooltip="Run the last prompt again, with nothing cached",
+        ),
+        Binding("ctrl+n,n", "clear", "new", key_display="^n", tooltip="Start a fresh conversation"),
+        Binding(
+            "ctrl+o,o",
+            "pick",
+            "model",
+            key_display="^o",
+            tooltip="Load a model; the conversation stays, for a rerun",
+        ),
+        Binding(
+            "f5,e", "explain", "explain", key_display="f5", tooltip="Show the arithmetic behind the verdicts"
+        ),
+        Binding("f6,p", "probe", "probe", key_display="f6", tooltip="Test the decode verdict by experiment"),
+        Binding("f7,l", "runs", "runs", show=False, tooltip="List this sitting's runs"),
+        Binding(
+            "f8,g",
+            "devices",
+            "GPUs",
+            show=False,
+            tooltip="Show every GPU in full: clocks, traffic, processes",
+        ),
+        Binding(
+            "f9,v",
+            "pictures",
+            "pictures",
+            show=False,
+            tooltip="Show the roofline, the timeline and the memory",
+        ),
+        Binding(
+            "tab",
+            "app.focus_next",
+            "focus",
+            show=False,
+            tooltip="Switch between the prompt and the output, which scrolls",
+        ),
+        Binding("f1,question_mark,h", "help", "help", key_display="f1", tooltip="Show this page"),
+        Binding("q", "app.quit", "quit", show=False, tooltip="Quit"),
+    ]
+
+    def __init__(self, controller: Controller, first_prompt: str | None) -> None:
+        super().__init__()
+        self._controller = controller
+        self._snapshot = Snapshot()
+        self._recent: list[str] = []
+        self._prompt, self._transcript = PromptBox(first_prompt), Transcript()
+        self._panels: list[Panel] = []
+
+    def compose(self) -> ComposeResult:
+        yield Panel(draw_verdict.header, "header", _verdicts)
+        with Container(id="verdicts"):
+            yield Panel(draw_verdict.decode, "decode", _verdicts)
+            yield Panel(draw_verdict.prefill, "prefill", _verdicts)
+        with Container(id="middle"):
+            with Container(id="charts"):
+                for chart in (draw_charts.speed, draw_charts.use, draw_charts.memory, draw_charts.power):
+                    yield Panel(chart, f"chart-{chart.__name__}", _sampled)
+            yield self._transcript
+            with Container(id="analysis"):
+                yield Panel(draw_analysis.roofline, "roofline", _verdicts)
+                yield Panel(draw_analysis.timeline, "timeline", _verdicts)
+                yield Panel(draw_devices.memory, "memory", _sampled)
+        yield Panel(draw_runs.runs, "runs", lambda snapshot: snapshot.runs[-1:])
+        yield Panel(self._draw_devices, "devices", _sampled)
+        yield Panel(draw_verdict.message, "message", lambda snapshot: (snapshot.failure, snapshot.notice))
+        with Horizontal(id="prompt-row"):
+            yield Label("> ")
+            yield self._prompt
+        yield Footer(compact=True, show_command_palette=False)
+
+    def _draw_devices(self, snapshot: Snapshot, width: int, _: int) -> Drawing:
+        height = self.app.size.height
+        rows = height - 11 if snapshot.status == "empty" else max(2, (height - 15) // 3)
+        return draw_devices.devices(snapshot, width, rows)
+
+    def on_mount(self) -> None:
+        self._panels = list(self.query(Panel))
+        self.show(self._controller.snapshot())
+
+    def on_resize(self) -> None:
+        width, height = self.app.size
+        roomy = width >= 110 and height >= 38
+        self.set_class(roomy, "roomy")
+        self.set_class(roomy and width >= 150 and height >= 46, "wide")
+        self.set_class(height < 22 or width < 60, "tiny")
+
+    def show(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        empty = snapshot.status == "empty"
+        self.set_class(empty, "no-model")
+        self.set_class(snapshot.run is None, "no-run")
+        self.set_class(not snapshot.turns, "no-turns")
+        self.set_class(not snapshot.runs, "no-runs")
+        if self._prompt.disabled != empty or (not empty and self.focused is None):
+            self._prompt.disabled = empty
+            self.set_focus(None if empty else self._prompt)
+        if snapshot.model and snapshot.requested and self._recent[:1] != [snapshot.requested]:
+            self._recent.insert(0, snapshot.requested)
+        self._transcript.show(snapshot)
+        for panel in self._panels:
+            panel.show(snapshot)
+
+    def on_input_submitted(self, event: Input.Submitted) -> None:
+        if event.value.strip():
+            self._controller.ask(self._prompt.take())
+            if self._snapshot.status != "ready":
+                self.notify("It will be sent as soon as the model is free.", timeout=3)
+
+    def action_stop(self) -> None:
+        if self._controller.snapshot().status in ("loading", "generating", "probing"):
+            self._controller.stop()
+        elif not self._prompt.disabled:
+            self.set_focus(self._transcript if self._prompt.has_focus else self._prompt)
+
+    def action_rerun(self) -> None:
+        self._controller.rerun()
+
+    def action_clear(self) -> None:
+        self._controller.clear()
+
+    def action_pick(self) -> None:
+        def load(model: str | None) -> None:
+            if model:
+                self._controller.load(model)
+
+        self.app.push_screen(Picker(self._recent, self._controller.cached_models()), load)
+
+    def _open(self, *drawings: Draw) -> None:
+        self.app.push_screen(Detail(self._snapshot, *drawings))
+
+    def action_explain(self) -> None:
+        self._open(draw_analysis.explanation)
+
+    def action_probe(self) -> None:
+        self._controller.probe()
+        self._open(draw_analysis.probe)
+
+    def action_runs(self) -> None:
+        self._open(draw_runs.runs)
+
+    def action_devices(self) -> None:
+        self._open(draw_devices.device_details)
+
+    def action_pictures(self) -> None:
+        self._open(draw_analysis.roofline, draw_analysis.timeline, draw_devices.memory)
+
+    def action_help(self) -> None:
+        bindings = [*PromptBox.BINDINGS, *self.BINDINGS, *self.app.BINDINGS]
+        self._open(lambda _, width, __: help_page(bindings, width))

@@ -1,0 +1,110 @@
+"""The four charts. Each dot across is one sample, so charts of one width share a time axis."""
+
+import math
+from collections.abc import Callable, Sequence
+
+from rich.text import Text
+
+from gputop_llm.core.history import Point
+from gputop_llm.core.state import Snapshot
+from gputop_llm.core.units import GIB, gib, number, whole
+from gputop_llm.core.verdict import Bound
+from gputop_llm.tui.look import COLOURS, LETTERS, MUTED, TEXT, TRACK, muted
+from gputop_llm.tui.panel import Drawing
+from gputop_llm.tui.plot import paint, plot
+
+_GUTTER = 6
+_WIDE = 30
+
+
+def round_up(value: float) -> float:
+    """A round number at or above the value, so that an axis does not change with every sample."""
+    if not 0 < value < math.inf:
+        return 1
+    scale = 10.0 ** math.floor(math.log10(value))
+    return next(
+        step * scale for step in (1, 1.2, 1.5, 2, 2.5, 3, 4, 5, 6, 8, 10, 12) if step * scale >= value
+    )
+
+
+def band(bounds: Sequence[Bound | None]) -> Text:
+    return paint(
+        "".join(LETTERS[bound] for bound in bounds), [COLOURS[bound] if bound else TRACK for bound in bounds]
+    )
+
+
+def _chart(
+    snapshot: Snapshot, size: tuple[int, int], title: Text, value: Callable[[Point], float | None],
+    top: float | None, absent: str, unit: float = 1,
+) -> Drawing:  # fmt: skip
+    width, height = size
+    gutter = _GUTTER if width >= _WIDE else 0
+    columns = max(2, width - gutter)
+    points = snapshot.points[-2 * columns :]
+    first_dot = 2 * columns - len(points)
+    values = [value(point) for point in points]
+    known = [reading for reading in values if reading is not None and math.isfinite(reading)]
+    if not known:
+        return Drawing([*[Text()] * ((height - 1) // 2), muted(absent.center(width))], title)
+    top = top or round_up(max(known))
+
+    bounds: list[Bound | None] = [None] * columns
+    for dot, point in enumerate(points, first_dot):
+        bounds[dot // 2] = bounds[dot // 2] or point.bound
+    series = tuple((dot + 0.5, reading) for dot, reading in enumerate(values, first_dot))
+    rows = plot(series, columns, max(1, height - 1), (0, 2 * columns), (0, top), fill=True)
+    colours = [COLOURS[bound] for bound in bounds]
+    labels = {len(rows) - 1: "0", 0: f"{top / unit:,.0f}" if top / unit >= 10 else f"{top / unit:.2g}"}
+    lines = [
+        Text.assemble(muted(f"{labels.get(row, ''):>5} "[-gutter:] if gutter else ""), paint(marks, colours))
+        for row, marks in enumerate(rows)
+    ]
+    lines.append(Text.assemble(" " * gutter, band(bounds)))
+    step = (points[-1].t - points[0].t) / (len(points) - 1) if len(points) > 1 else None
+    return Drawing(lines, title, f"last {whole(2 * columns * step)} s" if step else "")
+
+
+def _title(name: str, reading: str, snapshot: Snapshot, width: int, scoped: bool = True) -> Text:
+    devices = snapshot.scope.devices
+    where = f"  {devices}" if scoped and width >= _WIDE and devices.startswith("GPU") else ""
+    return Text.assemble((f"{name} ", MUTED), (reading, f"bold {TEXT}"), (where, MUTED))
+
+
+def _now(snapshot: Snapshot) -> Point:
+    return snapshot.points[-1] if snapshot.points else Point(0, None, None, None, None, None)
+
+
+def speed(snapshot: Snapshot, width: int, height: int) -> Drawing:
+    title = _title("tok/s", number(_now(snapshot).tok_s), snapshot, width, scoped=False)
+    return _chart(snapshot, (width, height), title, lambda point: point.tok_s, None, "no model")
+
+
+def use(snapshot: Snapshot, width: int, height: int) -> Drawing:
+    title = _title(snapshot.scope.use_name, whole(_now(snapshot).use_pct, "%"), snapshot, width)
+    return _chart(snapshot, (width, height), title, lambda point: point.use_pct, 100, "no reading")
+
+
+def memory(snapshot: Snapshot, width: int, height: int) -> Drawing:
+    scope, used = snapshot.scope, _now(snapshot).memory_bytes
+    title = _title(scope.memory_name, gib(used) + ("" if used is None else " GiB"), snapshot, width)
+    return _chart(
+        snapshot,
+        (width, height),
+        title,
+        lambda point: point.memory_bytes,
+        scope.memory_total_bytes,
+        "no reading",
+        GIB,
+    )
+
+
+def power(snapshot: Snapshot, width: int, height: int) -> Drawing:
+    title = _title("power", whole(_now(snapshot).power_w, " W"), snapshot, width)
+    return _chart(
+        snapshot,
+        (width, height),
+        title,
+        lambda point: point.power_w,
+        snapshot.scope.power_limit_w,
+        "no power sensor",
+    )

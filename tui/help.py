@@ -1,0 +1,45 @@
+"""The help page. Its keys come from the real bindings, so it cannot drift from them."""
+
+from collections.abc import Iterable
+
+from rich.text import Text
+from textual.binding import Binding
+
+from gputop_llm.core.verdict import Bound
+from gputop_llm.tui import look
+from gputop_llm.tui.panel import Drawing
+
+_MEANINGS: dict[Bound, str] = {
+    "memory": "the time goes into reading weights and cache",
+    "compute": "the time goes into arithmetic",
+    "overhead": "far from both roofs: fixed costs per step set the pace",
+}
+_TERMS = (
+    ("busy", "time with any kernel running, on however few SMs"),
+    ("SM", "true SM activity; Hopper and newer report it"),
+    ("*  !  -  ~", "our model's device; throttled; no reading; an estimate"),
+)
+_KEY_NAMES = {"question_mark": "?", "escape": "Esc"}
+
+
+def _keys(binding: Binding) -> str:
+    return ", ".join(
+        _KEY_NAMES.get(key, key if len(key) == 1 else key.title()) for key in binding.key.split(",")
+    )
+
+
+def help_page(bindings: Iterable[object], width: int) -> Drawing:
+    rows = [
+        (_keys(binding), binding.tooltip)
+        for binding in bindings
+        if isinstance(binding, Binding) and binding.tooltip
+    ]
+    lines = look.named_rows([*rows, ("", "Letter keys work when the prompt box lacks focus.")], width, 19)
+    lines.append(Text())
+    for bound, meaning in _MEANINGS.items():
+        lines.append(
+            Text.assemble(
+                (f"{look.LETTERS[bound]} {bound + '-bound':<17}", f"bold {look.COLOURS[bound]}"), meaning
+            )
+        )
+    return Drawing([*lines, *look.named_rows(_TERMS, width, 19)], "Help")

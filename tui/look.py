@@ -1,0 +1,102 @@
+"""Colours and the small marks that every panel is drawn with.
+
+The colours stay distinct on a 16-colour terminal, and a verdict's colour always has a word or a letter
+beside it.
+"""
+
+from collections.abc import Iterable, Sequence
+
+from rich.console import Console
+from rich.text import Text
+from textual.theme import Theme
+
+from gputop_llm.core.text import one_line, printable
+from gputop_llm.core.verdict import Bound, label
+
+TEXT, MUTED, TRACK = "#e6e9ef", "#8f99ad", "#454d5f"
+ACCENT, GOOD, BAD = "#7aa2f7", "#4ade80", "#ff5c5c"
+COLOURS: dict[Bound | None, str] = {
+    "memory": "#22d3ee",
+    "compute": "#f56ef0",
+    "overhead": "#fde047",
+    "unknown": TEXT,
+    None: MUTED,
+}
+LETTERS: dict[Bound | None, str] = {"memory": "M", "compute": "C", "overhead": "O", "unknown": "?", None: "·"}
+THEME = Theme(
+    name="gputop",
+    primary=ACCENT,
+    accent=ACCENT,
+    foreground=TEXT,
+    background="#0d1017",
+    surface="#0d1017",
+    panel="#1b2030",
+    error=BAD,
+    variables={"footer-key-foreground": ACCENT, "footer-description-foreground": MUTED},
+)
+_CONSOLE = Console()
+
+
+def badge(bound: Bound) -> Text:
+    return Text(f" {label(bound).upper()} ", f"bold reverse {COLOURS[bound]}")
+
+
+def word(bound: Bound) -> Text:
+    return Text(bound, COLOURS[bound])
+
+
+def muted(text: str) -> Text:
+    return Text(text, MUTED)
+
+
+def figure(value: str, unit: str = "", name: str = "") -> Text:
+    """`TTFT 121 ms`, with the number standing out."""
+    return Text.assemble(
+        (f"{name} " if name else "", MUTED), (value, "bold"), (f" {unit}" if unit else "", MUTED)
+    )
+
+
+def bar(fraction: float | None, width: int, colour: str, mark: str = "█") -> Text:
+    """Anything above zero shows; an overflow ends in a plus."""
+    if fraction is None:
+        return Text("·" * width, TRACK)
+    filled = min(width, max(round(fraction * width), fraction > 0))
+    drawn = mark * (width - 1) + "+" if fraction > 1.005 else mark * filled
+    return Text.assemble((drawn, colour), ("─" * (width - filled), TRACK))
+
+
+def fit(parts: Iterable[Text], width: int, gap: str = "   ") -> Text:
+    """As many of the parts, in order, as the width holds whole."""
+    line = Text()
+    for part in parts:
+        joined = Text.assemble(line, gap, part) if line else part
+        if line and joined.cell_len > width:
+            break
+        line = joined
+    return line
+
+
+def cell(text: Text | str, width: int, right: bool = False) -> Text:
+    """Exactly `width` columns of one line."""
+    result = Text(one_line(text)) if isinstance(text, str) else text.copy()
+    result.truncate(max(1, width), overflow="ellipsis")
+    padding = " " * (width - result.cell_len)
+    return Text.assemble(padding, result) if right else Text.assemble(result, padding)
+
+
+def spread(left: Text, right: Text, width: int) -> Text:
+    """One part at each end of a line; the left one gives way."""
+    return Text.assemble(cell(left, width - right.cell_len - 1), " ", right)
+
+
+def wrap(text: str, width: int, style: str = "") -> list[Text]:
+    return list(Text(printable(text), style).wrap(_CONSOLE, max(1, width)))
+
+
+def named_rows(rows: Sequence[tuple[str, str]], width: int, name_width: int = 11) -> list[Text]:
+    """A name, and its text wrapped beside it."""
+    return [
+        Text.assemble(cell(muted("" if position else name), name_width), line)
+        for name, text in rows
+        for position, line in enumerate(wrap(text, width - name_width))
+    ]

@@ -1,0 +1,72 @@
+"""The conversation. Only the visible rows are built, so a frame costs the same for any length."""
+
+from rich.text import Text
+from textual.geometry import Size
+from textual.scroll_view import ScrollView
+from textual.strip import Strip
+
+from gputop_llm.core.commands import Turn
+from gputop_llm.core.state import Snapshot
+from gputop_llm.tui.look import ACCENT, GOOD
+from gputop_llm.tui.panel import set_title, to_strip
+from gputop_llm.tui.wrapping import Wrapper
+
+_PROMPT_STYLE = f"bold {ACCENT}"
+# A pasted document would push its own answer out of sight.
+_PROMPT_SHOWN = 400
+
+
+class Transcript(ScrollView, can_focus=True):
+    def __init__(self) -> None:
+        super().__init__(id="output")
+        self._turns: tuple[Turn, ...] = ()
+        self._streaming = False
+        self._width = 0
+        self._settled: list[tuple[str, str]] = []
+        self._answer = Wrapper(2)
+
+    def show(self, snapshot: Snapshot) -> None:
+        self._update(snapshot.turns, snapshot.status == "generating")
+
+    def on_resize(self) -> None:
+        set_title(self, "Output")
+        self._update(self._turns, self._streaming, resized=True)
+
+    def _update(self, turns: tuple[Turn, ...], streaming: bool, resized: bool = False) -> None:
+        # The last column is kept for the cursor.
+        old, width = self._turns, self.size.width - self.styles.scrollbar_size_vertical - 1
+        if turns == old and streaming == self._streaming and not resized:
+            return
+        follow = self.scroll_y >= self.max_scroll_y or len(turns) != len(old) or resized
+        same_turn = turns and old and turns[:-1] == old[:-1] and turns[-1].prompt == old[-1].prompt
+        if same_turn and width == self._width and turns[-1].answer.startswith(old[-1].answer):
+            self._answer.feed(turns[-1].answer[len(old[-1].answer) :])
+        else:
+            self._rebuild(turns, width)
+        self._turns, self._streaming, self._width = turns, streaming, width
+        self.virtual_size = Size(width, len(self._settled) + len(self._answer.lines))
+        if follow:
+            self.scroll_to(y=self.max_scroll_y, animate=False, immediate=True, force=True)
+        self.refresh()
+
+    def _rebuild(self, turns: tuple[Turn, ...], width: int) -> None:
+        self._settled, self._answer = [], Wrapper(width)
+        for position, turn in enumerate(turns):
+            if position:
+                self._settled += [(line, "") for line in [*self._answer.lines, ""]]
+            cut = f" … ({len(turn.prompt):,} characters)" if len(turn.prompt) > _PROMPT_SHOWN else ""
+            prompt, self._answer = Wrapper(width), Wrapper(width)
+            prompt.feed(f"> {turn.prompt[:_PROMPT_SHOWN]}{cut}")
+            self._settled += [(line, _PROMPT_STYLE) for line in prompt.lines]
+            self._answer.feed(turn.answer)
+
+    def render_line(self, y: int) -> Strip:
+        row, answer = self.scroll_offset.y + y, self._answer.lines
+        line = Text()
+        if row < len(self._settled):
+            line = Text(*self._settled[row])
+        elif (row := row - len(self._settled)) < len(answer):
+            line = Text.assemble(
+                answer[row], ("▌" if self._streaming and row == len(answer) - 1 else "", GOOD)
+            )
+        return to_strip(self, line, self.size.width)
