@@ -2,7 +2,7 @@ PYTHON ?= python3
 MODEL ?= HuggingFaceTB/SmolLM2-360M-Instruct
 BIN := .venv/bin
 
-.PHONY: run test lint check format bench dev
+.PHONY: run test lint check format bench dev gpu-kit gpu-check
 
 run: ## Set everything up and open the dashboard
 	@$(PYTHON) scripts/install.py run
@@ -29,3 +29,15 @@ bench: dev ## Check the speed targets, as ratios to bare loops
 
 dev:
 	@$(PYTHON) scripts/install.py dev
+
+gpu-kit: ## Gather what a GPU host with no network lacks into gpu-kit/
+	$(PYTHON) scripts/gpu_kit.py gather $(ARGS)
+
+# With a kit, the host's own Python and torch run the check; without one, .venv does.
+gpu-check: ## Prove the GPU path on a real card
+ifeq ($(wildcard gpu-kit/*.whl),)
+	@$(PYTHON) scripts/install.py run
+	$(BIN)/python scripts/gpu_kit.py run $(ARGS)
+else
+	$(PYTHON) scripts/gpu_kit.py run $(ARGS)
+endif

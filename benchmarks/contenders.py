@@ -68,7 +68,7 @@ class BareLoop:
 
 
 class Dashboard:
-    """At 160x50, with every panel drawn. It is frozen between its turns, so that it never slows the baseline."""
+    """At 160x50, with every panel drawn. Frozen between its turns, so that it never slows the baseline."""
 
     def __init__(self, model: Path, threads: int, tokens: int) -> None:
         self._terminal = Terminal([*PROGRAM, str(model), "-p", PROMPT, *flags(threads, tokens)], 160, 50)

@@ -74,7 +74,8 @@ def _config(size: Dimensions) -> dict[str, object]:
     return {
         "architectures": ["LlamaForCausalLM"], "model_type": "llama", "hidden_act": "silu",
         "num_hidden_layers": size.layers, "hidden_size": size.width, "intermediate_size": size.mlp,
-        "num_attention_heads": size.heads, "num_key_value_heads": size.kv_heads, "vocab_size": size.vocabulary,
+        "num_attention_heads": size.heads, "num_key_value_heads": size.kv_heads,
+        "vocab_size": size.vocabulary,
         "max_position_embeddings": size.context, "rms_norm_eps": 1e-5, "rope_theta": 100000.0,
         "tie_word_embeddings": False, "bos_token_id": 1, "eos_token_id": 2,
     }  # fmt: skip

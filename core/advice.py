@@ -166,7 +166,7 @@ def above_roof(run: Run, phase: Phase) -> str | None:
     if phase.demand and "given" in (phase.demand.roofs or ""):
         return "Above the roof: the roof you gave is probably too low."
     if (verdict.memory_fraction or 0) >= (verdict.compute_fraction or 0):
-        return "Above the roof: some weights stay in cache, or the roof is a little low."
+        return "Above the roof: weights stay in cache, or it is low (--measure-roofs always)."
     if phase.name == "prefill" and len(run.model.gpus) > 1 and run.model.engine == "llamacpp":
         return "Above the roof: the GPUs overlap on a long prompt."
     return "Above the roof: integer or half-precision kernels can outrun it."

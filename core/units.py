@@ -1,12 +1,14 @@
 """Figures as people read them. A missing figure is a dash, never a zero."""
 
+import math
+
 MISSING = "-"
 GIB = 2**30
 
 
 def number(value: float | None) -> str:
-    """At least three significant digits."""
-    if value is None:
+    """Three significant digits or more; two below 0.1."""
+    if value is None or not math.isfinite(value):
         return MISSING
     if value == 0 or abs(value) >= 99.95:
         return f"{value:,.0f}"
@@ -45,7 +47,7 @@ def _prefix(value: float) -> tuple[float, str]:
 
 def decimal(value: float | None, unit: str) -> str:
     """With a decimal prefix, as bandwidths and FLOP rates are published."""
-    if value is None:
+    if value is None or not math.isfinite(value):
         return MISSING
     scale, prefix = _prefix(value)
     return f"{number(value / scale)} {prefix}{unit}"

@@ -18,13 +18,13 @@ from gputop_llm.sensors.nvml import Nvml
 
 def load_model(load: Load, report: Report, notify: Callable[[str], None]) -> Engine:
     with Nvml() as nvml:
-        has_gpu = bool(nvml.read())
+        gpus = nvml.read()
     spec = parse_spec(load.model)
 
     @cache
     def choose(model_format: str, quant: str | None) -> Choice:
         report("Choosing an engine")
-        return choose_engine(model_format, quant, load, has_gpu)
+        return choose_engine(model_format, quant, load, bool(gpus))
 
     def vet(folder: ModelFolder | None) -> None:
         if folder is None:
@@ -51,6 +51,6 @@ def load_model(load: Load, report: Report, notify: Callable[[str], None]) -> Eng
     if engine.template:
         engine.template.prepare()
     engine.info = replace(
-        engine.info, placements=with_roofs(engine, load, report), engine_reason=choice.reason
+        engine.info, placements=with_roofs(engine, load, gpus, report), engine_reason=choice.reason
     )
     return engine

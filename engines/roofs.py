@@ -20,6 +20,9 @@ from gputop_llm.models.storage import Report, cache_dir, locked, writing
 from gputop_llm.sensors.nvml import Nvml
 
 FORMAT_VERSION = 1
+_IDLE_BUSY_PCT = 10
+# Less than a CUDA context with a model in it.
+_EMPTY_BYTES = 700 * 2**20
 _DISTURBED = "measured while other work used the CPU, so they may be low; not cached"
 _OCCUPIED = "not measured: another process may be using this GPU; --measure-roofs always does it anyway"
 
@@ -69,9 +72,14 @@ def find_gpu(device: str, gpus: tuple[Gpu, ...]) -> Gpu | None:
     return ours[0] if len(ours) == 1 else replace(gpu, nominal=Rates())
 
 
-def _has_company(gpu: Gpu | None) -> bool:
-    """True unless the driver shows that we are alone on it."""
-    return gpu is None or gpu.processes is None or bool(gpu.split_processes(os.getpid())[1])
+def _has_company(now: Gpu | None, before: Gpu | None) -> bool:
+    """True unless the driver shows that we are alone on it. `before` was read before our model loaded."""
+    if now is None or before is None or (before.busy_pct or 0) > _IDLE_BUSY_PCT:
+        return True
+    if any(not process.graphics for process in now.processes or ()):
+        return bool(now.split_processes(os.getpid())[1])
+    # Not even we are listed, as in some containers: only memory can tell.
+    return before.memory_used_bytes is None or before.memory_used_bytes > _EMPTY_BYTES
 
 
 def _measure_cpu(threads: int) -> tuple[Rates, str | None]:
@@ -81,7 +89,9 @@ def _measure_cpu(threads: int) -> tuple[Rates, str | None]:
     return rates, None if undisturbed else _DISTURBED
 
 
-def with_roofs(engine: Engine, load: Load, report: Report) -> tuple[Placement, ...]:
+def with_roofs(
+    engine: Engine, load: Load, gpus_before: tuple[Gpu, ...], report: Report
+) -> tuple[Placement, ...]:
     info = engine.info
     with Nvml() as nvml:
         gpus, driver = nvml.read(), nvml.driver_version()
@@ -115,7 +125,8 @@ def with_roofs(engine: Engine, load: Load, report: Report) -> tuple[Placement, .
         gpu = find_gpu(place.device, gpus)
         uuid, name = (gpu.uuid or place.device, gpu.short_name) if gpu else (place.device, place.name)
         key = f"{name} {uuid}, driver {driver}, limit {gpu.power_limit_w if gpu else None} W, {info.engine}"
-        roofs = measured(key, name, lambda: (engine.measure_gpu(place.device), None), _has_company(gpu))
+        shared = _has_company(gpu, next((old for old in gpus_before if old.uuid == uuid), None))
+        roofs = measured(key, name, lambda: (engine.measure_gpu(place.device), None), shared)
         nominal = gpu.nominal if gpu else Rates()
         return replace(place, device=uuid, name=name, roofs=replace(roofs, nominal=nominal, given=load.roofs))
 

@@ -6,7 +6,7 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Container, Horizontal
 from textual.screen import Screen
-from textual.widgets import Footer, Input, Label
+from textual.widgets import Footer, Label
 
 from gputop_llm.core.state import Snapshot
 from gputop_llm.tui import draw_analysis, draw_charts, draw_devices, draw_runs, draw_verdict
@@ -143,11 +143,10 @@ class Dashboard(Screen[None]):
         for panel in self._panels:
             panel.show(snapshot)
 
-    def on_input_submitted(self, event: Input.Submitted) -> None:
-        if event.value.strip():
-            self._controller.ask(self._prompt.take())
-            if self._snapshot.status != "ready":
-                self.notify("It will be sent as soon as the model is free.", timeout=3)
+    def on_prompt_box_sent(self, event: PromptBox.Sent) -> None:
+        if self._controller.snapshot().status != "ready":
+            self.notify("It will be sent as soon as the model is free.", timeout=3)
+        self._controller.ask(event.prompt)
 
     def action_stop(self) -> None:
         if self._controller.snapshot().status in ("loading", "generating", "probing"):

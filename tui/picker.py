@@ -9,6 +9,7 @@ from textual.screen import ModalScreen
 from textual.widgets import Input, OptionList, Static
 
 from gputop_llm.core.text import one_line
+from gputop_llm.tui.ordered_input import OrderedInput
 from gputop_llm.tui.panel import literal
 
 SUGGESTED = "HuggingFaceTB/SmolLM2-360M-Instruct"
@@ -35,11 +36,7 @@ class Picker(ModalScreen[str | None]):
     def compose(self) -> ComposeResult:
         with Vertical(id="dialog") as dialog:
             dialog.border_title = "Load a model"
-            yield Input(
-                placeholder="filter, or type a path or owner/name[@branch][:QUANT]",
-                compact=True,
-                select_on_focus=False,
-            )
+            yield OrderedInput("filter, or type a path or owner/name[@branch][:QUANT]")
             options = OptionList(compact=True)
             options.can_focus = False
             yield options

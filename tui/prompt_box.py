@@ -1,12 +1,14 @@
 """The one-line prompt box, with history and multi-line paste."""
 
+from dataclasses import dataclass
 from typing import ClassVar
 
 from textual import events
 from textual.binding import Binding, BindingType
-from textual.widgets import Input
+from textual.message import Message
 
 from gputop_llm.core.text import printable
+from gputop_llm.tui.ordered_input import OrderedInput
 
 # Stand for a newline and a tab while the text is in the box.
 _SHOWN = str.maketrans("\n\t", "⏎⇥")
@@ -18,27 +20,31 @@ def _as_line(text: str) -> str:
     return printable(text.replace("\r\n", "\n").replace("\r", "\n")).translate(_SHOWN)
 
 
-class PromptBox(Input):
+class PromptBox(OrderedInput):
+    @dataclass
+    class Sent(Message):
+        prompt: str
+
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("enter", "submit", "send", tooltip="Send the prompt as the conversation's next turn"),
+        Binding("enter", "send", "send", tooltip="Send the prompt as the conversation's next turn"),
         Binding("up", "recall(-1)", "earlier", show=False, tooltip="Recall an earlier prompt"),
         Binding("down", "recall(1)", "later", show=False, tooltip="Recall a later prompt"),
     ]
 
     def __init__(self, first_prompt: str | None) -> None:
-        super().__init__(placeholder="type a prompt", id="prompt", compact=True, select_on_focus=False)
-        self.cursor_blink = False  # It would be traffic over SSH for nothing.
+        super().__init__("type a prompt", "prompt")
         self._history = [_as_line(first_prompt)] if first_prompt else []
         self._position = len(self._history)
         self._draft = ""
 
-    def take(self) -> str:
-        """Empty the box into the history, and return its text."""
+    def action_send(self) -> None:
+        if not self.value.strip():
+            return
         line, self.value = self.value, ""
         if self._history[-1:] != [line]:
             self._history.append(line)
         self._position = len(self._history)
-        return line.translate(_MEANT)
+        self.post_message(self.Sent(line.translate(_MEANT)))
 
     def action_recall(self, step: int) -> None:
         if self._position == len(self._history):

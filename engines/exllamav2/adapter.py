@@ -82,7 +82,7 @@ class ExLlamaEngine:
             prefill_has_logits=False,
         )
         report("Testing causality")
-        causality.check_causality(self._logits, self._vocab_size)
+        causality.check_causality(self.logits, self._vocab_size)
         self._warm_up(_PLAIN_WARM_UP_STEPS if folder.format == "F16" else _QUANTIZED_WARM_UP_STEPS, report)
 
     def _warm_up(self, steps: int, report: Report) -> None:
@@ -166,5 +166,5 @@ class ExLlamaEngine:
         self._cache.current_seq_len = 0
         return logits
 
-    def _logits(self, tokens: list[int]) -> Any:
+    def logits(self, tokens: list[int]) -> Any:
         return self._forward(tokens)[0, :, : self._vocab_size].float().cpu()

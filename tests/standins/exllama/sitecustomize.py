@@ -7,6 +7,7 @@ functions of our causality module to turn into no-ops, to prove that the tests n
 import contextlib
 import functools
 import importlib.util
+import math
 import os
 import sys
 from pathlib import Path
@@ -39,6 +40,8 @@ def pretend_cuda(torch):
             if isinstance(device, int) or str(device).startswith("cuda"):
                 kwargs["device"] = "cpu"
             kwargs.pop("pin_memory", None)
+            if args and isinstance(args[0], tuple) and math.prod(args[0]) >= 2**30:
+                raise torch.OutOfMemoryError("CUDA out of memory")
             return make(*args, **kwargs)
 
         return made

@@ -1,0 +1,116 @@
+"""Made-up event streams, for testing the fold and the screens. No figure here is a measurement."""
+
+from msgspec.structs import replace
+
+from benchmarks.published_verdicts import on_card
+from benchmarks.reference_shapes import llama3_shape
+from gputop_llm.core import events as ev
+from gputop_llm.core.readings import Gpu, GpuProcess, Host
+from gputop_llm.core.state import State
+
+GIB = 2**30
+PID = 4242
+LLAMA_8B = llama3_shape("Llama 3 8B", "Q4_K_M")
+HOST = Host("Test CPU", 16, 9.0, 20 * GIB, 128 * GIB, None, 100.0, 2 * GIB)
+WORDS = [
+    "The",
+    " roofline",
+    " model",
+    " compares",
+    " the",
+    " work",
+    " done",
+    " with",
+    " the",
+    " bytes",
+    " moved",
+    ".",
+]
+
+
+def model(card="RTX 4090", shape=LLAMA_8B, **changes):
+    info = on_card(shape, card)
+    place = replace(info.placements[0], device="GPU-0")
+    fixed = {
+        "name": "Llama-3-8B",
+        "format": "Q4_K_M",
+        "placements": (place,),
+        "engine_reason": "it runs GGUF models",
+    }
+    return replace(info, **fixed | changes)
+
+
+def gpu(index=0, **changes):
+    usual = Gpu(
+        index,
+        f"GPU-{index}",
+        "NVIDIA GeForce RTX 4090",
+        memory_used_bytes=7 * GIB,
+        memory_total_bytes=24 * GIB,
+        busy_pct=97,
+        power_w=300.0,
+        power_limit_w=450.0,
+        temperature_c=61,
+        sm_clock_mhz=1500,
+        sm_clock_max_mhz=2000,
+        throttle=(),
+        processes=(GpuProcess(PID, "python", "user", 6 * GIB),),
+    )
+    return replace(usual, **changes)
+
+
+class Scene:
+    """A State with a clock, which also stands in for the dashboard's controller."""
+
+    def __init__(self, info=None, gpus=None):
+        self.state, self.t, self.calls = State(), 0.0, []
+        self.gpus = (gpu(),) if gpus is None else tuple(gpus)
+        self.host, self._sampled = HOST, 0.0
+        self.sample()
+        if info:
+            self.emit(ev.LoadStarted, info.name)
+            self.emit(ev.Loaded, info, PID)
+
+    def emit(self, kind, *fields, **named):
+        self.state.apply(kind(self.t, *fields, **named))
+
+    def sample(self):
+        self._sampled = self.t
+        self.emit(ev.Sample, self.gpus, self.host, None if self.gpus else "no NVIDIA driver is installed")
+
+    def wait(self, seconds):
+        end = self.t + seconds
+        while self._sampled + 0.5 <= end:
+            self.t = self._sampled + 0.5
+            self.sample()
+        self.t = end
+
+    def start(self, prompt="Explain the roofline model", tokens=1024, seconds=0.12, cached=0):
+        self.emit(ev.Asked, prompt)
+        self.emit(ev.RunStarted, tokens)
+        self.wait(seconds)
+        self.emit(ev.Prefilled, tokens - cached, cached, seconds)
+        self.emit(ev.Token, "")
+
+    def decode(self, count, tok_s):
+        for position in range(count):
+            self.wait(1 / tok_s)
+            self.emit(
+                ev.Token, WORDS[position % len(WORDS)] + " " * (position % len(WORDS) == len(WORDS) - 1)
+            )
+
+    def run(self, count=400, tok_s=128.0, **start):
+        self.start(**start)
+        self.decode(count, tok_s)
+        self.emit(ev.RunEnded, "length")
+        return self.snapshot().run
+
+    def snapshot(self):
+        return self.state.snapshot()
+
+    def cached_models(self):
+        return ["acme/small-model", "acme/large-model@4.0bpw"]
+
+    def __getattr__(self, command):
+        assert command in ("load", "ask", "rerun", "clear", "probe", "stop")
+        return lambda *arguments: self.calls.append((command, *arguments))

@@ -1,0 +1,162 @@
+"""The real huggingface_hub, against a small hub on this machine."""
+
+import hashlib
+import json
+import subprocess
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import urlparse
+
+import pytest
+
+from gputop_llm.core.errors import BadInput
+from gputop_llm.models.spec import HubSpec, LocalSpec, choose_gguf, parse_spec
+from tests.support import run
+from tests.test_llamacpp import converted
+
+
+class Hub(BaseHTTPRequestHandler):
+    def log_message(self, *args):
+        pass
+
+    def reply(self, body, status=200, length=None, **headers):
+        self.send_response(status)
+        for name, value in {"Content-Length": length or len(body), **headers}.items():
+            self.send_header(name.replace("_", "-"), str(value))
+        self.end_headers()
+        if self.command == "GET":
+            self.wfile.write(body)
+
+    def do_GET(self):
+        path = urlparse(self.path).path
+        self.server.asked.append(path)
+        _, name, *rest = path.removeprefix("/api/models").strip("/").split("/")
+        branches = self.server.repos.get(name)
+        if branches is None:
+            return self.reply(
+                b"",
+                403 if name == "gated" else 404,
+                X_Error_Code="GatedRepo" if name == "gated" else "RepoNotFound",
+            )
+        if rest == ["refs"]:
+            refs = [{"name": branch, "ref": branch, "targetCommit": "0"} for branch in branches]
+            return self.reply(json.dumps({"branches": refs, "tags": [], "converts": []}).encode())
+        branch = rest[1] if rest else "main"
+        if branch not in branches:
+            return self.reply(b"", 404, X_Error_Code="RevisionNotFound")
+        commit, files = hashlib.sha1(branch.encode()).hexdigest(), branches[branch]
+        if path.startswith("/api"):
+            siblings = [
+                {"rfilename": file, "size": self.server.claimed or len(data)} for file, data in files.items()
+            ]
+            return self.reply(
+                json.dumps({"id": f"acme/{name}", "sha": commit, "siblings": siblings}).encode()
+            )
+        data = files["/".join(rest[2:])]
+        return self.reply(data, X_Repo_Commit=commit, ETag=hashlib.sha256(data).hexdigest())
+
+    do_HEAD = do_GET
+
+
+@pytest.fixture
+def hub(monkeypatch, tmp_path):
+    server = ThreadingHTTPServer(("127.0.0.1", 0), Hub)
+    server.repos, server.asked, server.claimed = {}, [], None
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{server.server_port}")
+    monkeypatch.setenv("HF_HOME", str(tmp_path / "hf"))
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    yield server
+    server.shutdown()
+    server.server_close()
+
+
+def files_of(folder):
+    return {file.name: file.read_bytes() for file in folder.iterdir()}
+
+
+def cached_models():
+    code = "from gputop_llm.models.hub import cached_models; print(*cached_models())"
+    return subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True, check=True
+    ).stdout.split()
+
+
+def test_an_exl2_branch_is_listed_fetched_and_then_needs_no_network(hub, toy, cuda):
+    hub.repos["exl2"] = {
+        "main": {"README.md": b"x"},
+        "4.0bpw": files_of(toy("exl2", 4)) | {"modeling.py": b"x"},
+    }
+    assert "Name a branch, as in acme/exl2@4.0bpw" in run("acme/exl2", status=2)["error"]
+    assert "has no branch 5.0bpw" in run("acme/exl2@5.0bpw", status=2)["error"]
+    assert run("acme/exl2@4.0bpw")["model"]["name"] == "exl2@4.0bpw"
+    assert not any(path.endswith(".py") for path in hub.asked)
+    hub.asked.clear()
+    assert run("acme/exl2@4.0bpw")["generated_tokens"] == 8
+    assert (hub.asked, cached_models()) == ([], ["acme/exl2@4.0bpw"])
+
+
+def test_one_gguf_is_picked_by_its_quantization(hub, toy):
+    hub.repos["gguf"] = {"main": {"m.Q8_0.gguf": converted(toy(), "Q8_0").read_bytes(), "m.Q4_0.gguf": b"x"}}
+    assert "one of Q4_0, Q8_0" in run("acme/gguf", status=2)["error"]
+    assert run("acme/gguf:q8_0")["model"]["format"] == "Q8_0"
+    assert cached_models() == ["acme/gguf:Q8_0"]
+
+
+def test_a_model_that_cannot_run_is_refused_before_its_weights_are_fetched(hub, toy):
+    hub.repos["other"] = {
+        "main": files_of(toy()) | {"config.json": b'{"architectures": ["MambaForCausalLM"]}'}
+    }
+    assert "MambaForCausalLM" in run("acme/other", status=2)["error"]
+    assert not any(path.endswith(".safetensors") for path in hub.asked) and cached_models() == []
+
+
+def test_a_download_larger_than_the_disk_is_not_started(hub):
+    hub.repos["huge"], hub.claimed = {"main": {"m.gguf": b"x"}}, 10**18
+    assert "Not enough disk space" in run("acme/huge", status=1)["error"]
+
+
+def test_a_missing_repository_a_gated_one_and_no_network(hub):
+    assert "neither a local path nor a model on the hub" in run("acme/typo", status=2)["error"]
+    assert "hf auth login" in run("acme/gated", status=2)["error"]
+    hub.shutdown()
+    hub.server_close()
+    assert "Cannot reach" in run("acme/any", status=1)["error"]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (" a/b ", HubSpec("a/b", None, None)),
+        ("a/b-1.5@4.0bpw", HubSpec("a/b-1.5", "4.0bpw", None)),
+        ("a/b@refs/pr/1:q4_k_m", HubSpec("a/b", "refs/pr/1", "Q4_K_M")),
+        ("https://huggingface.co/a/b/tree/4.0bpw", HubSpec("a/b", "4.0bpw", None)),
+    ],
+)
+def test_hub_names(text, expected):
+    assert parse_spec(text) == expected
+
+
+def test_paths_win_and_a_mistyped_one_never_reaches_the_hub(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "my model:v2").mkdir()
+    assert parse_spec("~/my model:v2") == LocalSpec(tmp_path / "my model:v2", None)
+    assert parse_spec("~/my model:v2:q8_0") == LocalSpec(tmp_path / "my model:v2", "Q8_0")
+    for typo in ("models/x.gguf", "./nowhere", "/no/where", "rn", "", "~nobody/x", "a\0b"):
+        with pytest.raises(BadInput, match="No model at"):
+            parse_spec(typo)
+
+
+def test_a_quantization_matches_whole_names_and_first_parts_only():
+    names = [
+        "m-BF16.gguf",
+        "m-F16.gguf",
+        "mmproj-F16.gguf",
+        "big/m-Q4_K_M-00001-of-00002.gguf",
+        "big/m-Q4_K_M-00002-of-00002.gguf",
+    ]
+    assert choose_gguf(names, "F16", "repo") == "m-F16.gguf"
+    assert choose_gguf(names, "Q4_K_M", "repo") == names[3]
+    with pytest.raises(BadInput, match="has no Q4_K file"):
+        choose_gguf(names, "Q4_K", "repo")
