@@ -13,12 +13,13 @@ BATCH = 4
 _WORTH_SAYING = 1.15
 _SATURATED_PCT = 90
 _STARVED_BUSY_PCT = 70
-_SLOWED_CLOCK = 0.9
 
 
 class Cause(Struct, frozen=True):
     kind: str
     text: str
+    minor: bool = False
+    """Real, but not what sets the pace."""
 
 
 def _gain(phase: Phase, memory_s: float, compute_s: float | None) -> float | None:
@@ -79,10 +80,11 @@ def _throttle(phase: Phase) -> Cause | None:
         return None
     remedy = "a higher power limit" if reasons == ("power cap",) else "better cooling or power delivery"
     slowed = f" to {percent(clock)} of its clock" if clock else ""
-    # A lower SM clock leaves the memory roof where it was.
-    gain = _times(1 / clock) if clock and clock < _SLOWED_CLOCK and phase.verdict.bound != "memory" else None
+    # Only the compute roof falls with the SM clock, and a busy card sits at its power cap by design.
+    gain = _times(1 / clock) if clock and phase.verdict.bound == "compute" else None
+    minor = reasons == ("power cap",) and gain is None
     help_ = f"could give {gain}" if gain else "may help a little"
-    return Cause("throttle", f"The GPU is throttled{slowed} ({', '.join(reasons)}): {remedy} {help_}.")
+    return Cause("throttle", f"The GPU is throttled{slowed} ({', '.join(reasons)}): {remedy} {help_}.", minor)
 
 
 def _neighbours(run: Run, phase: Phase) -> Cause | None:
@@ -226,5 +228,4 @@ def remedy(run: Run, phase: Phase) -> str:
 
 def advice(run: Run, phase: Phase) -> str:
     """The one sentence that matters most."""
-    found = causes(run, phase)
-    return found[0].text if found else remedy(run, phase)
+    return next((cause.text for cause in causes(run, phase) if not cause.minor), None) or remedy(run, phase)

@@ -3,6 +3,7 @@
 from collections import deque
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from gputop_llm.core.conditions import model_gpus
 from gputop_llm.core.events import Sample
@@ -31,6 +32,13 @@ class Scope(Struct, frozen=True):
     memory_name: str = "VRAM"
     memory_total_bytes: float | None = None
     power_limit_w: float | None = None
+    memory_partial: bool = False
+    power_partial: bool = False
+    """Some of the devices give no reading, so the sum is a lower bound."""
+
+
+def _sum_of_known(values: list[float | None]) -> float | None:
+    return sum_of_all(value for value in values if value is not None)
 
 
 class History:
@@ -49,18 +57,27 @@ class History:
                 "GPU " + ",".join(gpu.label for gpu in gpus),
                 "SM" if all_sm else "busy",
                 "VRAM",
-                sum_of_all(gpu.memory_total_bytes for gpu in gpus),
+                _sum_of_known([gpu.memory_total_bytes for gpu in gpus]),
                 sum_of_all(gpu.power_limit_w for gpu in gpus),
+                any(gpu.memory_used_bytes is None for gpu in gpus),
+                any(gpu.power_w is None for gpu in gpus),
             )
             use = mean_of_known(gpu.sm_pct if all_sm else gpu.busy_pct for gpu in gpus)
-            memory = sum_of_all(gpu.memory_used_bytes for gpu in gpus)
-            power = sum_of_all(gpu.power_w for gpu in gpus)
+            memory = _sum_of_known([gpu.memory_used_bytes for gpu in gpus])
+            power = _sum_of_known([gpu.power_w for gpu in gpus])
         else:
             host = sample.host
             scope = Scope("CPU", "CPU", "RAM", host.memory_total_bytes)
             use, memory, power = host.cpu_pct, host.memory_used_bytes, host.power_w
         self._rescope(scope)
         self.points.append(Point(sample.t, tok_s, bound, use, memory, power))
+
+    def relabel_since(self, t: float, bound: Bound) -> None:
+        """A prefill's verdict is known only when it ends."""
+        for back in range(1, len(self.points) + 1):
+            if self.points[-back].t <= t:
+                return
+            self.points[-back] = replace(self.points[-back], bound=bound)
 
     def _rescope(self, scope: Scope) -> None:
         """A line never joins readings of two different things."""

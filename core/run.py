@@ -90,7 +90,7 @@ class RunTally:
         self._prefill = Phase("prefill")
         self.prefilled_tokens = 0
         self.tokens = 0
-        self.last_token_t = start.t
+        self.started_t = self.last_token_t = start.t
 
     def prefilled(self, event: Prefilled) -> None:
         self._prefilled = event

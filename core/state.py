@@ -115,7 +115,9 @@ class State:
                 self._tally.prefilled_tokens = event.done
             case ev.Prefilled() if self._tally:
                 self._tally.prefilled(event)
-                self._extend_trail(self._tally.view().prefill)
+                prefill = self._tally.view().prefill
+                self._extend_trail(prefill)
+                self._history.relabel_since(self._tally.started_t, prefill.verdict.bound)
             case ev.RunEnded() if self._tally:
                 self._answer.append(event.text)
                 self._end_run(event.reason)

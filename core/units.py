@@ -54,10 +54,12 @@ def decimal(value: float | None, unit: str) -> str:
 
 
 def out_of(value: float | None, limit: float | None, unit: str) -> str:
-    """`645 of 936 GB/s`: both figures in the limit's unit."""
+    """`645 of 936 GB/s`: both figures in the limit's unit, unless the first would vanish in it."""
     if value is None or limit is None:
         return decimal(value, unit)
     scale, prefix = _prefix(limit)
+    if 0 < value < scale / 10:
+        return f"{decimal(value, unit)} of {decimal(limit, unit)}"
     return f"{number(value / scale)} of {number(limit / scale)} {prefix}{unit}"
 
 
@@ -69,4 +71,6 @@ def binary(size: float | None) -> str:
     """Memory in use, in the units of nvidia-smi."""
     if size is None:
         return MISSING
+    if 0 < size < 2**20:
+        return "<1 MiB"
     return f"{size / 2**20:,.0f} MiB" if size < GIB else f"{size / GIB:.1f} GiB"

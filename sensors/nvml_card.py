@@ -28,7 +28,7 @@ _THROTTLE_BITS = {0x4: "power cap", 0x8: "hardware slowdown", 0x20: "heat", 0x40
 _INTEGRATED = ("NVIDIA GB10",)
 _FAILED_TICKS_TO_LOST = 5
 _MIG_RESCAN_S = 10.0
-_LOST = "lost: it no longer answers; see dmesg, then reset it or reboot"
+_LOST = "lost: see dmesg, then reset it or reboot"
 
 
 def _scaled(value: float | None, factor: float) -> float | None:

@@ -36,6 +36,21 @@ def test_the_chart_shows_the_recent_rate_and_a_run_shorter_than_a_sample():
     ]  # fmt: skip
 
 
+def test_a_long_prefill_is_coloured_once_its_verdict_is_known():
+    scene = Scene(model())
+    scene.start(tokens=8000, seconds=1.2)
+    assert [point.bound for point in scene.snapshot().points] == [None, "compute", "compute"]
+
+
+def test_one_missing_sensor_makes_a_total_a_lower_bound():
+    snapshot = Scene(None, [gpu(), gpu(1, power_w=None)]).snapshot()
+    assert (snapshot.points[-1].power_w, snapshot.scope.power_partial, snapshot.scope.memory_partial) == (
+        300,
+        True,
+        False,
+    )
+
+
 def test_a_refused_prompt_leaves_the_conversation_as_it_was():
     scene = Scene(model())
     scene.run(1, prompt="first")

@@ -134,6 +134,12 @@ def test_throttling_is_named_only_when_it_lasts():
     assert kinds(scene.snapshot().run) == []
 
 
+def test_a_power_cap_leads_only_where_the_clock_matters():
+    run = Scene(model(), [gpu(throttle=("power cap",))]).run(tokens=8000, seconds=1.2)
+    assert kinds(run) == ["throttle"] and advice(run, run.decode).startswith("Each token reads")
+    assert advice(run, run.prefill).endswith("a higher power limit could give ~1.3x.")
+
+
 def test_layers_on_the_cpu():
     run = Scene(split(CPU, Roofs(measured=Rates(50e9, 1e12)))).run(100, 25.0)
     assert run.decode.verdict.bound == "memory"

@@ -137,11 +137,16 @@ class Dashboard(Screen[None]):
         if self._prompt.disabled != empty or (not empty and self.focused is None):
             self._prompt.disabled = empty
             self.set_focus(None if empty else self._prompt)
+            self.refresh_bindings()
         if snapshot.model and snapshot.requested and self._recent[:1] != [snapshot.requested]:
             self._recent.insert(0, snapshot.requested)
         self._transcript.show(snapshot)
         for panel in self._panels:
             panel.show(snapshot)
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        """With no model, the footer drops the keys that need one."""
+        return action not in ("stop", "rerun", "explain", "probe") or not self._prompt.disabled
 
     def on_prompt_box_sent(self, event: PromptBox.Sent) -> None:
         if self._controller.snapshot().status != "ready":

@@ -30,7 +30,7 @@ class Detail(Screen[None]):
 
         def sized(snapshot: Snapshot, width: int, _: int) -> Drawing:
             room = self.app.size.height - 3
-            return draw(snapshot, width, room if len(self._drawings) == 1 else max(6, room * 2 // 5))
+            return draw(snapshot, width, room if len(self._drawings) == 1 else max(15, room // 2))
 
         return sized
 

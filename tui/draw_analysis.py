@@ -3,6 +3,7 @@
 from rich.text import Text
 
 from gputop_llm.core.explain import explain
+from gputop_llm.core.model import Rates
 from gputop_llm.core.probe import read_probe
 from gputop_llm.core.state import Snapshot
 from gputop_llm.core.units import decimal, duration, number
@@ -20,6 +21,15 @@ def _short(value: float) -> str:
     """`10G`, for an axis."""
     figure, _, prefix = decimal(value, "").partition(" ")
     return f"{float(figure.replace(',', '')):g}{prefix}"
+
+
+def _nominal(snapshot: Snapshot, source: str | None) -> Text:
+    """The data sheet's figures beside the ones in force; else the legend."""
+    places = snapshot.model.placements if snapshot.model else ()
+    rates = places[0].roofs.nominal if len(places) == 1 and source != "nominal" else Rates()
+    if rates == Rates():
+        return muted("P prefill, D decode")
+    return muted(f"nominal {decimal(rates.bandwidth, 'B/s')}, {decimal(rates.compute, 'FLOP/s')}")
 
 
 def roofline(snapshot: Snapshot, width: int, height: int) -> Drawing:
@@ -50,7 +60,10 @@ def roofline(snapshot: Snapshot, width: int, height: int) -> Drawing:
         Text(f"memory {decimal(bandwidth, 'B/s')}", COLOURS["memory"]),
         Text(f"compute {decimal(compute, 'FLOP/s')}", COLOURS["compute"]),
     ]
-    lines += [look.fit(roofs, width), muted(f"{demand.roofs} roofs; P prefill, D decode")]
+    lines += [
+        look.fit(roofs, width),
+        look.fit([muted(f"{demand.roofs} roofs"), _nominal(snapshot, demand.roofs)], width, "; "),
+    ]
     return Drawing(lines, Text.assemble("Roofline", muted("  FLOP/s against FLOP per byte")))
 
 
@@ -67,9 +80,9 @@ def timeline(snapshot: Snapshot, width: int, height: int) -> Drawing:
         if gap > spread.stall_s and total > 0:
             colours[min(width - 1, int(width * elapsed / total))] = look.BAD
     top = round_up(spread.worst_s)
-    rows = plot(spread.timeline, width, max(1, height - 3), (0, total), (0, top), fill=True)
+    rows = plot(spread.timeline, width, max(1, min(6, height - 3)), (0, total), (0, top), fill=True)
     phases = look.spread(
-        muted(f"prefill {duration(run.ttft_s)}"), muted(f"decode {duration(run.decode.seconds)}"), width
+        muted(f"first token {duration(run.ttft_s)}"), muted(f"decode {duration(run.decode.seconds)}"), width
     )
     lines = [*(paint(row, colours) for row in rows), band(bounds), phases, Text(spread.summary)]
     return Drawing(lines, Text.assemble("Timeline", muted(f"  time per token, 0 to {duration(top)}")))

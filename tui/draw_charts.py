@@ -7,7 +7,7 @@ from rich.text import Text
 
 from gputop_llm.core.history import Point
 from gputop_llm.core.state import Snapshot
-from gputop_llm.core.units import GIB, gib, number, whole
+from gputop_llm.core.units import GIB, MISSING, gib, number, whole
 from gputop_llm.core.verdict import Bound
 from gputop_llm.tui.look import COLOURS, LETTERS, MUTED, TEXT, TRACK, muted
 from gputop_llm.tui.panel import Drawing
@@ -86,7 +86,8 @@ def use(snapshot: Snapshot, width: int, height: int) -> Drawing:
 
 def memory(snapshot: Snapshot, width: int, height: int) -> Drawing:
     scope, used = snapshot.scope, _now(snapshot).memory_bytes
-    title = _title(scope.memory_name, gib(used) + ("" if used is None else " GiB"), snapshot, width)
+    reading = MISSING if used is None else f"{'≥' * scope.memory_partial}{gib(used)} GiB"
+    title = _title(scope.memory_name, reading, snapshot, width)
     return _chart(
         snapshot,
         (width, height),
@@ -99,7 +100,9 @@ def memory(snapshot: Snapshot, width: int, height: int) -> Drawing:
 
 
 def power(snapshot: Snapshot, width: int, height: int) -> Drawing:
-    title = _title("power", whole(_now(snapshot).power_w, " W"), snapshot, width)
+    watts = _now(snapshot).power_w
+    at_least = "≥" if snapshot.scope.power_partial and watts is not None else ""
+    title = _title("power", at_least + whole(watts, " W"), snapshot, width)
     return _chart(
         snapshot,
         (width, height),

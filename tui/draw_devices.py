@@ -44,9 +44,9 @@ def _gpu_row(gpu: Gpu, snapshot: Snapshot, width: int, label_width: int, name_wi
     label = Text(f"{gpu.label:>{label_width}}{'*' if ours else ' '}", style)
     name = Text.assemble(label, cell(Text(gpu_name(gpu), style), name_width))
     if gpu.fault:
-        return Text.assemble(name, "  ", (gpu.fault, look.BAD))
+        return cell(Text.assemble(name, "  ", (gpu.fault, look.BAD)), width)
     wide = width >= 130
-    bar_width = 14 if wide else min(10, width - name.cell_len - 59)
+    bar_width = 14 if wide else min(10, width - name.cell_len - 64)
     fill = look.bar(
         _share(gpu.memory_used_bytes, gpu.memory_total_bytes), max(1, bar_width), GOOD if ours else MUTED, "━"
     )
@@ -54,7 +54,7 @@ def _gpu_row(gpu: Gpu, snapshot: Snapshot, width: int, label_width: int, name_wi
     hot = Text("!", f"bold {look.BAD}") if gpu.throttle else Text(" ")
     parts = [
         name,
-        Text.assemble(fill, " ", memory) if bar_width >= 3 else Text(memory),
+        Text.assemble(muted("VRAM "), *((fill, " ") if bar_width >= 3 else ()), memory),
         _reading("busy", whole(gpu.busy_pct, "%"), 4),
         _reading("SM", whole(gpu.sm_pct, "%"), 4),
         Text.assemble(f"{power_text(gpu):>9}", hot, f"{whole(gpu.temperature_c, ' C'):>5}"),
@@ -94,7 +94,7 @@ def _host_row(host: Host, snapshot: Snapshot, width: int) -> Text:
 def _rows(snapshot: Snapshot, gpus: list[Gpu], width: int) -> list[Text]:
     label_width = max((len(gpu.label) for gpu in gpus), default=1)
     name_width = min(
-        max((len(gpu_name(gpu)) for gpu in gpus), default=1), max(6, min(28, width - 64 - label_width))
+        max((len(gpu_name(gpu)) for gpu in gpus), default=1), max(6, min(28, width - 63 - label_width))
     )
     return [_gpu_row(gpu, snapshot, width, label_width, name_width) for gpu in gpus]
 
@@ -111,8 +111,10 @@ def devices(snapshot: Snapshot, width: int, height: int) -> Drawing:
     ranked = sorted(sample.gpus, key=lambda gpu: (gpu.uuid not in ours, not gpu.fault))
     kept = ranked[: max(1, height - 1)]
     shown = [gpu for gpu in sample.gpus if gpu in kept]
-    title = "GPUs" if len(shown) == len(ranked) else f"GPUs: {len(shown)} of {len(ranked)}, F8 shows all"
-    return Drawing([*_rows(snapshot, shown, width), host], title + ("  * our model" if ours else ""))
+    title = "GPUs" if len(shown) == len(ranked) else f"{len(shown)} of {len(ranked)} GPUs"
+    return Drawing(
+        [*_rows(snapshot, shown, width), host], title + ("  * our model" if ours else "") + "  F8 for more"
+    )
 
 
 def _stacked_bar(use: MemoryUse, width: int) -> Text:

@@ -62,7 +62,7 @@ def _bars(phase: Phase, width: int) -> list[Text]:
             out_of(phase.bytes_s, demand.bandwidth_roof, "B/s"),
             out_of(phase.flops_s, demand.compute_roof, "FLOP/s"),
         ]
-    amount_width = 23 if width >= 56 else 0
+    amount_width = 28 if width >= 52 else 0
     rows: list[tuple[Bound, float | None]] = [
         ("memory", verdict.memory_fraction),
         ("compute", verdict.compute_fraction),
@@ -98,8 +98,10 @@ def _body(run: Run, phase: Phase, figures: list[Text], width: int, height: int) 
     room = height - 3
     # A surprise outranks the end of the advice when there is no room for both.
     if len(words) >= room > 1 and (phase.counters_disagree or asides[1]):
-        words = [*words[: room - 2], look.cell(Text(" ").join(words[room - 2 :]), width)]
+        words = [*words[: room - 2], look.cell(" ".join(line.plain for line in words[room - 2 :]), width)]
         aside_lines = aside_lines[:1] if phase.counters_disagree else aside_lines[-1:]
+    if phase.counters_disagree:
+        aside_lines[0].stylize(look.BAD)
     title = _title(phase)
     if phase.verdict.evidence and phase.verdict.bound != "unknown":
         title.append(f" {evidence(phase)}", MUTED)

@@ -1,5 +1,7 @@
 """The conversation. Only the visible rows are built, so a frame costs the same for any length."""
 
+from functools import lru_cache
+
 from rich.text import Text
 from textual.geometry import Size
 from textual.scroll_view import ScrollView
@@ -24,6 +26,7 @@ class Transcript(ScrollView, can_focus=True):
         self._width = 0
         self._settled: list[tuple[str, str]] = []
         self._answer = Wrapper(2)
+        self._strip = lru_cache(maxsize=256)(self._build_strip)
 
     def show(self, snapshot: Snapshot) -> None:
         self._update(snapshot.turns, snapshot.status == "generating")
@@ -40,14 +43,16 @@ class Transcript(ScrollView, can_focus=True):
         follow = self.scroll_y >= self.max_scroll_y or len(turns) != len(old) or resized
         same_turn = turns and old and turns[:-1] == old[:-1] and turns[-1].prompt == old[-1].prompt
         if same_turn and width == self._width and turns[-1].answer.startswith(old[-1].answer):
+            last_row = len(self._settled) + len(self._answer.lines) - 1
             self._answer.feed(turns[-1].answer[len(old[-1].answer) :])
+            self.refresh_lines(last_row, self.size.height)
         else:
             self._rebuild(turns, width)
+            self.refresh()
         self._turns, self._streaming, self._width = turns, streaming, width
         self.virtual_size = Size(width, len(self._settled) + len(self._answer.lines))
         if follow:
             self.scroll_to(y=self.max_scroll_y, animate=False, immediate=True, force=True)
-        self.refresh()
 
     def _rebuild(self, turns: tuple[Turn, ...], width: int) -> None:
         self._settled, self._answer = [], Wrapper(width)
@@ -62,11 +67,13 @@ class Transcript(ScrollView, can_focus=True):
 
     def render_line(self, y: int) -> Strip:
         row, answer = self.scroll_offset.y + y, self._answer.lines
-        line = Text()
         if row < len(self._settled):
-            line = Text(*self._settled[row])
-        elif (row := row - len(self._settled)) < len(answer):
-            line = Text.assemble(
-                answer[row], ("▌" if self._streaming and row == len(answer) - 1 else "", GOOD)
-            )
-        return to_strip(self, line, self.size.width)
+            return self._strip(*self._settled[row], False, self.size.width)
+        row -= len(self._settled)
+        is_last = row == len(answer) - 1
+        return self._strip(
+            answer[row] if row < len(answer) else "", "", self._streaming and is_last, self.size.width
+        )
+
+    def _build_strip(self, text: str, style: str, cursor: bool, width: int) -> Strip:
+        return to_strip(self, Text.assemble((text, style), ("▌" if cursor else "", GOOD)), width)
