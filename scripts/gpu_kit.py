@@ -28,7 +28,7 @@ WHEELS = (
     "psutil",
     "rich",
     "safetensors",
-    "tokenizers",
+    "tokenizers<1",
 )
 EXLLAMA = "exllamav2==0.3.2"
 TOKENIZER = "https://huggingface.co/HuggingFaceTB/SmolLM2-135M-Instruct/resolve/main/"
@@ -66,9 +66,11 @@ def is_needed(wheel: Path) -> bool:
     """The host's own packages stay in force, since they were installed to work with its torch."""
     name, carried = wheel.name.split("-")[:2]
     try:
-        return version(name).partition("+")[0] != carried and name == "exllamav2"
+        present = version(name).partition("+")[0]
     except PackageNotFoundError:
         return True
+    unfit = {"exllamav2": present != carried, "tokenizers": not present.startswith("0.")}
+    return unfit.get(name, False)
 
 
 def run(*arguments: str) -> int:

@@ -36,6 +36,10 @@ def _package_obstacle() -> Obstacle | None:
     for module in ("torch", "tokenizers", "setuptools", "PIL"):
         if not find_spec(module):
             return Obstacle(f"{module} is not installed", INSTALL)
+    if not version("tokenizers").startswith("0."):
+        return Obstacle(
+            f"it does not work with tokenizers {version('tokenizers')}", "Run pip install 'tokenizers<1'."
+        )
     return None
 
 
