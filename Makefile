@@ -2,11 +2,15 @@ PYTHON ?= python3
 MODEL ?= HuggingFaceTB/SmolLM2-360M-Instruct
 BIN := .venv/bin
 
-.PHONY: run test lint check format bench dev gpu-kit gpu-check
+.PHONY: run demo test lint check format bench dev gpu-kit gpu-check
 
 run: ## Set everything up and open the dashboard
 	@$(PYTHON) scripts/install.py run
 	@$(BIN)/gputop-llm "$(MODEL)" $(ARGS)
+
+demo: ## Race F16, Q8_0 and Q4_0
+	@$(PYTHON) scripts/install.py llama
+	@$(BIN)/gputop-llm race "$(MODEL)" --quants F16,Q8_0,Q4_0 $(ARGS)
 
 test: dev ## Run the tests; they need no GPU
 	$(BIN)/pytest $(ARGS)

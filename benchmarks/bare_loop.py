@@ -1,8 +1,10 @@
 """The baseline: llama.cpp driven by the shortest possible loop, with none of our code.
 
-Usage: bare_loop.py FILE THREADS TOKENS PROMPT. Prints one decode rate for each line read from stdin.
+Usage: bare_loop.py FILE THREADS TOKENS PROMPT. For each line of stdin it prints a decode rate, or, if the
+line says "window", the seconds of the passes that scoring one window needs.
 """
 
+import ctypes
 import sys
 import time
 
@@ -20,8 +22,17 @@ def main(path: str, threads: int, count: int, prompt: bytes) -> None:
         lib.llama_model_get_vocab(model), prompt, len(prompt), tokens, len(tokens), True, True
     )
     one = (lib.llama_token * 1)()
-    for _ in sys.stdin:
+    for line in sys.stdin:
         lib.llama_memory_clear(lib.llama_get_memory(context), False)
+        if line.startswith("window"):
+            window = (lib.llama_token * 511)(*range(1000, 1511))
+            batch = lib.llama_batch_get_one(window, 511)
+            batch.logits = (ctypes.c_int8 * 511)(*[0] * 256, *[1] * 255)
+            started = time.perf_counter()
+            lib.llama_decode(context, batch)
+            lib.llama_get_logits(context)
+            print(time.perf_counter() - started, flush=True)
+            continue
         lib.llama_decode(context, lib.llama_batch_get_one(tokens, length))
         one[0] = lib.llama_sampler_sample(sampler, context, -1)
         started = time.perf_counter()

@@ -12,9 +12,20 @@ from typing import Any
 import psutil
 
 from benchmarks.terminal import Terminal
+from gputop_llm.engines.llamacpp.files import gguf_file
+from gputop_llm.models.locate import locate
+from gputop_llm.models.spec import parse_spec
 
 PROGRAM = [sys.executable, "-m", "gputop_llm.cli"]
 PROMPT = "The history of the printing press begins"
+
+
+def _quiet(*_: object, **__: object) -> None:
+    pass
+
+
+def model_file(model: str, quant: str) -> Path:
+    return gguf_file(locate(parse_spec(f"{model}:{quant}"), _quiet, _quiet), _quiet)
 
 
 def flags(threads: int, tokens: int) -> list[str]:
@@ -58,7 +69,13 @@ class BareLoop:
         )
 
     def rate(self) -> float:
-        print(file=self._process.stdin, flush=True)
+        return self._ask("decode")
+
+    def window_seconds(self) -> float:
+        return self._ask("window")
+
+    def _ask(self, what: str) -> float:
+        print(what, file=self._process.stdin, flush=True)
         assert self._process.stdout
         return float(self._process.stdout.readline())
 

@@ -11,15 +11,12 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing
-from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.contenders import PROMPT, BareLoop, Dashboard, flags, run_json, run_plain
-from gputop_llm.engines.llamacpp.files import gguf_file
+from benchmarks.contenders import PROMPT, BareLoop, Dashboard, flags, model_file, run_json, run_plain
+from benchmarks.race_speed import demo_ratio, scoring_ratios
 from gputop_llm.models.gguf_header import read_gguf
 from gputop_llm.models.gguf_shape import gguf_shape
-from gputop_llm.models.locate import locate
-from gputop_llm.models.spec import parse_spec
 from gputop_llm.sensors.host import cpu_name, default_threads
 
 MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
@@ -32,14 +29,6 @@ class Result(NamedTuple):
     measured: str
     target: str
     met: bool
-
-
-def _quiet(*_: object, **__: object) -> None:
-    pass
-
-
-def model_file(quant: str) -> Path:
-    return gguf_file(locate(parse_spec(f"{MODEL}:{quant}"), _quiet, _quiet), _quiet)
 
 
 def _median_ratio(name: str, ratios: list[float], low: float, high: float | None = None) -> Result:
@@ -61,7 +50,7 @@ def _against(bare: BareLoop, contender: Callable[[], float], turns: int) -> list
 
 
 def overhead(threads: int, turns: int) -> Iterator[Result]:
-    model, stopwatch = model_file("F16"), []
+    model, stopwatch = model_file(MODEL, "F16"), []
 
     def run() -> float:
         reported, seen = run_plain(model, threads, TOKENS)
@@ -82,7 +71,7 @@ def overhead(threads: int, turns: int) -> Iterator[Result]:
 def verdicts(threads: int, _: int) -> Iterator[Result]:
     """A roof is the best that was seen, so these compare it with each model's best turn."""
     files, short = (
-        {quant: model_file(quant) for quant in ("F16", "Q8_0")},
+        {quant: model_file(MODEL, quant) for quant in ("F16", "Q8_0")},
         ["-p", PROMPT, *flags(threads, TOKENS)],
     )
     turns = [
@@ -108,15 +97,24 @@ def verdicts(threads: int, _: int) -> Iterator[Result]:
     yield Result(f"prefill of {prefill['tokens']} tokens", measured, "compute", prefill["bound"] == "compute")
 
 
+def race(threads: int, _: int) -> Iterator[Result]:
+    # The fastest format leaves the scoring arithmetic the largest share.
+    ratios = list(scoring_ratios(model_file(MODEL, "Q4_0"), threads, 10))
+    yield _median_ratio("scoring / bare passes", ratios, 0, 1.3)
+    # The first turn is the first demo, which may install, convert and measure the roofs.
+    ratios = [demo_ratio(model_file(MODEL, "F16"), threads) for _ in range(8)][1:]
+    yield _median_ratio("second demo's first token / bare load", ratios, 0, 5)
+
+
 def headers(*_: int) -> Iterator[Result]:
-    file, started = model_file("F16"), time.perf_counter()
+    file, started = model_file(MODEL, "F16"), time.perf_counter()
     gguf_shape(read_gguf(file))
     seconds = time.perf_counter() - started
     yield Result("shape from a GGUF header", f"{seconds:.3f} s", "under 0.3 s", seconds < 0.3)
 
 
 def main() -> int:
-    groups = {group.__name__: group for group in (overhead, verdicts, headers)}
+    groups = {group.__name__: group for group in (overhead, verdicts, race, headers)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=groups)
     parser.add_argument("--threads", type=int, default=default_threads())

@@ -1,17 +1,18 @@
 """`gputop-llm [MODEL]`: the dashboard."""
 
 import argparse
-import os
 
 from gputop_llm.cli import options
-from gputop_llm.cli.output import EXIT_FAILED, EXIT_INTERRUPTED
+from gputop_llm.cli.output import EXITS, has_terminal
 from gputop_llm.cli.prompt import read_prompt
 from gputop_llm.core.errors import BadInput
 
 _EPILOG = """\
 commands:
   run MODEL -p TEXT   generate once: text on stdout, figures on stderr
+  race A B [C ...]    speed, memory and damage of quantizations, side by side
   gpus                one report of every GPU
+  cache [clear]       the converted and quantized models
   doctor              what is installed, what is missing, and the fix
 
 examples:
@@ -52,9 +53,7 @@ def main(argv: list[str]) -> int:
         return 0
     if args.model is None and (args.prompt or args.prompt_file):
         raise BadInput("A prompt needs a model: gputop-llm MODEL -p TEXT.")
-    # Textual reads stdin and draws on stderr.
-    has_terminal = all(map(os.isatty, (0, 1, 2))) and os.environ.get("TERM") != "dumb"
-    if args.once or args.json or not has_terminal:
+    if args.once or args.json or not has_terminal():
         if args.model:
             raise BadInput(
                 "The dashboard needs a terminal and prints no report of a model. Use `gputop-llm run "
@@ -67,9 +66,9 @@ def main(argv: list[str]) -> int:
 
 
 def _show(args: argparse.Namespace, prompt: str | None) -> int:
-    from gputop_llm.cli.session import Session
+    from gputop_llm.cli.dashboard_session import DashboardSession
 
-    with Session(options.load_request(args), options.settings(args), args.interval) as session:
+    with DashboardSession(args) as session:
         # The model starts loading while Textual is imported.
         if args.model:
             session.load(args.model)
@@ -78,4 +77,4 @@ def _show(args: argparse.Namespace, prompt: str | None) -> int:
         from gputop_llm.tui.terminal import show_dashboard
 
         ending = show_dashboard(session, prompt)
-    return {"quit": 0, "signal": EXIT_INTERRUPTED, "crash": EXIT_FAILED}[ending]
+    return EXITS[ending]

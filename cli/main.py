@@ -8,7 +8,7 @@ import sys
 from gputop_llm.cli.output import EXIT_FAILED, EXIT_INTERRUPTED, EXIT_USAGE, print_json, say
 from gputop_llm.core.errors import BadInput, Problem
 
-COMMANDS = ("run", "gpus", "doctor")
+COMMANDS = ("run", "race", "gpus", "cache", "doctor")
 
 
 def _dispatch(argv: list[str]) -> int:

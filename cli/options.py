@@ -15,10 +15,12 @@ MODEL_HELP = "a model folder, a .gguf file or a hub id: owner/name[@revision][:Q
 
 
 class Parser(argparse.ArgumentParser):
-    def __init__(self, prog: str, description: str, epilog: str) -> None:
+    def __init__(self, prog: str, description: str, epilog: str, add_help: bool = True) -> None:
         formatter = argparse.RawDescriptionHelpFormatter
         # An abbreviation that works today would break when a flag is added.
-        super().__init__(prog, None, description, epilog, formatter_class=formatter, allow_abbrev=False)
+        super().__init__(
+            prog, None, description, epilog, formatter_class=formatter, add_help=add_help, allow_abbrev=False
+        )
 
     def error(self, message: str) -> NoReturn:
         raise BadInput(f"{message}. See `{self.prog} --help`.")
@@ -65,7 +67,7 @@ def add_prompt(parser: Parser) -> None:
     source.add_argument("--prompt-file", metavar="FILE", help="read the prompt from a file")
 
 
-def add_model_options(parser: Parser) -> None:
+def add_model_options(parser: Parser, kv: bool = True) -> None:
     count = within(int, 1, 2**24)
     add = parser.add_argument_group("loading").add_argument
     add("--engine", choices=["exllamav2", "llamacpp"], help="override the automatic choice")
@@ -81,7 +83,13 @@ def add_model_options(parser: Parser) -> None:
         metavar="N",
         help="CPU threads for llama.cpp (default: cores less one)",
     )
-    add("--kv", choices=["f16", "q8", "q4"], default="f16", help="precision of the KV cache (default: f16)")
+    if kv:
+        add(
+            "--kv",
+            choices=["f16", "q8", "q4"],
+            default="f16",
+            help="precision of the KV cache (default: f16)",
+        )
     add("--gpu-split", type=_gpu_split, metavar="GIB,GIB", help="GiB of weights per GPU (default: auto)")
     add("--tensor-parallel", action="store_true", help="split every layer over the GPUs (EXL2 models)")
     add(
@@ -126,18 +134,19 @@ def add_model_options(parser: Parser) -> None:
 
 
 def load_request(args: argparse.Namespace) -> "Load":
+    """What every model of this command is loaded with; the caller fills in the model."""
     from gputop_llm.core.commands import Load
     from gputop_llm.core.model import Rates
 
     return Load(
-        model=args.model or "",
+        model="",
         engine=args.engine,
         context=args.context,
         threads=args.threads,
         gpu_split=args.gpu_split,
         tensor_parallel=args.tensor_parallel,
         gpu_layers=args.gpu_layers,
-        kv=args.kv,
+        kv=getattr(args, "kv", "f16"),
         roofs=Rates(args.bandwidth and args.bandwidth * 1e9, args.tflops and args.tflops * 1e12),
         measure=args.measure_roofs,
     )

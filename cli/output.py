@@ -1,6 +1,7 @@
 """Writing plain text and JSON."""
 
 import json
+import os
 import shutil
 import sys
 import textwrap
@@ -11,12 +12,23 @@ from gputop_llm.core.text import printable
 
 SCHEMA = 1
 EXIT_FAILED, EXIT_USAGE, EXIT_INTERRUPTED = 1, 2, 130
+EXITS = {"quit": 0, "signal": EXIT_INTERRUPTED, "crash": EXIT_FAILED}
+"""By how a screen ended."""
 _NAME_WIDTH = 12
 
 
-def print_json(fields: Mapping[str, object]) -> None:
+def has_terminal() -> bool:
+    """Textual reads stdin and draws on stderr."""
+    return all(map(os.isatty, (0, 1, 2))) and os.environ.get("TERM") != "dumb"
+
+
+def json_text(fields: Mapping[str, object]) -> str:
     # ASCII only: no control character of a model's reaches a terminal unescaped.
-    print(json.dumps({"schema": SCHEMA, **fields}, indent=2).replace("\x7f", "\\u007f"))
+    return json.dumps({"schema": SCHEMA, **fields}, indent=2).replace("\x7f", "\\u007f")
+
+
+def print_json(fields: Mapping[str, object]) -> None:
+    print(json_text(fields))
 
 
 def say(text: str, file: TextIO | None = None) -> None:

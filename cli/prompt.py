@@ -1,4 +1,4 @@
-"""Reading a prompt from a flag, a file or stdin, as any editor may have saved it."""
+"""Reading a prompt or a text from a flag, a file or stdin, as any editor may have saved it."""
 
 import argparse
 import codecs
@@ -21,7 +21,7 @@ _MARKS = (
 def decode_text(raw: bytes, source: str) -> str:
     if len(raw) > MAX_BYTES:
         raise BadInput(
-            f"{source} is larger than {MAX_BYTES // 2**20} MiB, the most a prompt may be. Shorten it."
+            f"{source} is larger than {MAX_BYTES // 2**20} MiB, the most that is read. Shorten it."
         )
     encoding = next((name for mark, name in _MARKS if raw.startswith(mark)), "utf-8-sig")
     try:
@@ -38,18 +38,20 @@ def decode_text(raw: bytes, source: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\n")
 
 
+def read_text_file(name: str, flag: str) -> str:
+    try:
+        with Path(os.path.expanduser(name)).open("rb") as file:  # noqa: PTH111
+            return decode_text(file.read(MAX_BYTES + 1), name)
+    except OSError as error:
+        raise BadInput(f"Cannot read {name}: {error.strerror}. Check {flag}.") from error
+
+
 def read_prompt(args: argparse.Namespace) -> str | None:
     prompt: str | None = args.prompt
     if "-" in (prompt, args.prompt_file):
         prompt = decode_text(sys.stdin.buffer.read(MAX_BYTES + 1), "Standard input")
     elif args.prompt_file is not None:
-        try:
-            with Path(os.path.expanduser(args.prompt_file)).open("rb") as file:  # noqa: PTH111
-                prompt = decode_text(file.read(MAX_BYTES + 1), args.prompt_file)
-        except OSError as error:
-            raise BadInput(
-                f"Cannot read {args.prompt_file}: {error.strerror}. Check --prompt-file."
-            ) from error
+        prompt = read_text_file(args.prompt_file, "--prompt-file")
     if prompt is not None and not prompt.strip():
         raise BadInput("The prompt is empty. Give it some text.")
     return prompt

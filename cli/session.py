@@ -4,6 +4,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -12,6 +13,8 @@ from gputop_llm.core.commands import Cancel, Command, Generate, Load, Probe, Set
 from gputop_llm.core.state import Snapshot, State
 from gputop_llm.engines.client import WorkerClient
 from gputop_llm.sensors.sampler import Sampler
+
+_Self = TypeVar("_Self", bound="Session")
 
 
 class Session:
@@ -33,7 +36,7 @@ class Session:
         self._last_prompt: str | None = None
         self._sampler = Sampler(self._publish, lambda: self._worker.pid if self._worker else None, interval)
 
-    def __enter__(self) -> "Session":
+    def __enter__(self: _Self) -> _Self:
         self._sampler.start()
         return self
 
@@ -47,11 +50,6 @@ class Session:
         with self._lock:
             return self._state.snapshot()
 
-    def cached_models(self) -> list[str]:
-        from gputop_llm.models.hub import cached_models
-
-        return cached_models()
-
     def load(self, model: str) -> None:
         with self._lock:
             self._close_worker()
@@ -64,6 +62,11 @@ class Session:
 
             self._publish(ev.LoadStarted(time.monotonic(), model))
             self._worker = WorkerClient(replace(self._load, model=model), publish, after=self._worker)
+
+    def unload(self) -> None:
+        with self._lock:
+            self._close_worker()
+            self._publish(ev.Unloaded(time.monotonic()))
 
     def ask(self, prompt: str) -> None:
         """The next turn of the conversation."""
@@ -94,8 +97,7 @@ class Session:
         with self._lock:
             self._waiting.clear()
             if self._state.status == "loading":
-                self._close_worker()
-                self._publish(ev.Unloaded(time.monotonic()))
+                self.unload()
             elif self._worker:
                 self._worker.send(Cancel())
 

@@ -60,8 +60,23 @@ class Probe(Struct, frozen=True, tag=True):
     pass
 
 
+class Score(Struct, frozen=True, tag=True):
+    """Predict a text. The reference writes its logits to `file`; a lane is compared with them."""
+
+    text: str
+    file: str
+    is_reference: bool
+
+
+class Compare(Struct, frozen=True, tag=True):
+    """The same, token by token, for the answer that the reference has just given."""
+
+    file: str
+    is_reference: bool
+
+
 class Cancel(Struct, frozen=True, tag=True):
     pass
 
 
-Command = Load | Generate | Probe | Cancel
+Command = Load | Generate | Probe | Score | Compare | Cancel

@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from gputop_llm.core.model import ModelInfo
+from gputop_llm.core.quality import Quality, TokenDiff
 from gputop_llm.core.readings import Gpu, Host
 from gputop_llm.core.units import out_of, percent
 
@@ -107,6 +108,36 @@ class ProbeEnded(Stamped, frozen=True):
     pass
 
 
+class RaceStarted(Stamped, frozen=True):
+    prompt: str
+    labels: tuple[str, ...]
+    max_tokens: int
+
+
+class LaneStarted(Stamped, frozen=True):
+    """The events from here to the next lane are this lane's."""
+
+    index: int
+
+
+class ScoringStarted(Stamped, frozen=True):
+    """The lane's speed and memory are final."""
+
+
+class Scored(Stamped, frozen=True):
+    quality: Quality | None
+    missing: str | None = None
+    """Why there is no quality."""
+
+
+class Compared(Stamped, frozen=True):
+    tokens: tuple[TokenDiff, ...]
+
+
+class RaceEnded(Stamped, frozen=True):
+    stopped: bool
+
+
 class Sample(Stamped, frozen=True):
     gpus: tuple[Gpu, ...]
     host: Host
@@ -116,4 +147,5 @@ class Sample(Stamped, frozen=True):
 Event = (
     LoadStarted | Progress | Loaded | Unloaded | Notice | Failed | Cleared | Asked | RunStarted | Prefilling
     | Prefilled | Token | RunEnded | ProbeStarted | ProbeStep | ProbeEnded | Sample
+    | RaceStarted | LaneStarted | ScoringStarted | Scored | Compared | RaceEnded
 )  # fmt: skip

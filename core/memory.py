@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from gputop_llm.core.model import CPU, ModelInfo, Placement
+from gputop_llm.core.readings import sum_of_all
 from gputop_llm.core.state import Snapshot
 from gputop_llm.core.work import Part
 
@@ -64,3 +65,10 @@ def _use(snapshot: Snapshot, model: ModelInfo, place: Placement) -> MemoryUse | 
 def memory_use(snapshot: Snapshot) -> list[MemoryUse]:
     model = snapshot.model
     return [use for place in model.placements if (use := _use(snapshot, model, place))] if model else []
+
+
+def worker_bytes(snapshot: Snapshot) -> int | None:
+    """What our process holds on all the model's devices."""
+    places = snapshot.model.placements if snapshot.model else ()
+    total = sum_of_all(_readings(snapshot, place)[2] for place in places)
+    return None if total is None else round(total)

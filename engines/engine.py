@@ -1,8 +1,8 @@
 """What the worker asks of an engine."""
 
 import threading
-from collections.abc import Iterator
-from typing import Protocol
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, Protocol
 
 from gputop_llm.core.commands import DEFAULT_CONTEXT, Settings
 from gputop_llm.core.errors import BadInput
@@ -13,6 +13,17 @@ from gputop_llm.models.chat import ChatTemplate
 Step = Prefilling | Prefilled | Token | RunEnded
 # How many recent tokens the repeat penalty looks at.
 PENALTY_WINDOW = 64
+# Rows of logits handled at once: 16 MB in FP32 for a vocabulary of 256k.
+LOGIT_ROWS = 16
+
+
+class Arrays(NamedTuple):
+    """The array library of an engine's logits, and the way to and from numpy FP16."""
+
+    module: Any
+    to_half: Callable[[Any], Any]
+    from_half: Callable[[Any, Any], Any]
+    """Gives FP32 on the device of its second argument."""
 
 
 class Engine(Protocol):
@@ -21,6 +32,10 @@ class Engine(Protocol):
     info: ModelInfo
     """Its placements name a GPU by UUID or PCI address, and have no roofs yet."""
     template: ChatTemplate | None
+    vocabulary: int
+    arrays: Arrays
+    last_run: tuple[list[int], list[int]]
+    """The tokens of the last prompt and of its answer."""
 
     def encode(self, text: str, add_special: bool) -> list[int]:
         """With `add_special`, follow the tokenizer's own rule for a leading BOS."""
@@ -29,6 +44,12 @@ class Engine(Protocol):
         self, prompt: list[int], settings: Settings, reuse_cache: bool, cancelled: threading.Event
     ) -> Iterator[Step]:
         """Ends with RunEnded. The prompt and `settings.max_tokens` are known to fit the context."""
+
+    def decode(self, tokens: list[int]) -> str:
+        """Special tokens are spelled out."""
+
+    def predictions(self, tokens: list[int], first: int) -> Iterator[Any]:
+        """The FP32 logits after each token from position `first` on, a few rows at a time."""
 
     def time_step(self, tokens: int) -> float:
         """Seconds for one pass over that many tokens, from an empty cache."""

@@ -10,6 +10,7 @@ from gputop_llm.engines.choice import Choice, choose_engine
 from gputop_llm.engines.engine import Engine
 from gputop_llm.engines.roofs import with_roofs
 from gputop_llm.models.folder import ModelFolder
+from gputop_llm.models.hub import with_exl2_branch
 from gputop_llm.models.locate import locate
 from gputop_llm.models.spec import parse_spec
 from gputop_llm.models.storage import Report
@@ -19,7 +20,7 @@ from gputop_llm.sensors.nvml import Nvml
 def load_model(load: Load, report: Report, notify: Callable[[str], None]) -> Engine:
     with Nvml() as nvml:
         gpus = nvml.read()
-    spec = parse_spec(load.model)
+    spec = with_exl2_branch(parse_spec(load.model))
 
     @cache
     def choose(model_format: str, quant: str | None) -> Choice:

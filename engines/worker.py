@@ -11,7 +11,7 @@ from typing import BinaryIO
 from msgspec.structs import replace
 
 from gputop_llm.core import events as ev
-from gputop_llm.core.commands import Cancel, Command, Generate, Load, Probe
+from gputop_llm.core.commands import Cancel, Command, Compare, Generate, Load, Probe, Score
 from gputop_llm.core.errors import BadInput
 from gputop_llm.engines import lifetime
 from gputop_llm.engines.engine import Engine
@@ -90,6 +90,24 @@ class Worker:
                 for tokens, seconds in probe_steps(self._engine, self._cancelled):
                     self.emit(ev.ProbeStep(time.monotonic(), tokens, seconds))
                 self.emit(ev.ProbeEnded(time.monotonic()))
+            case Score() | Compare() if self._engine:
+                self.emit(self._score(self._engine, command))
+
+    def _score(self, engine: Engine, request: Score | Compare) -> ev.Event:
+        from gputop_llm.engines.scoring import Unscorable, compare_answer, score_text
+
+        quality, diffs, missing = None, None, None
+        try:
+            if isinstance(request, Score):
+                quality = score_text(engine, request, self._report)
+            else:
+                diffs = compare_answer(engine, request, self._report)
+        except Unscorable as reason:
+            missing = str(reason)
+        now = time.monotonic()
+        return (
+            ev.Scored(now, quality, missing) if isinstance(request, Score) else ev.Compared(now, diffs or ())
+        )
 
     def _generate(self, engine: Engine, request: Generate) -> None:
         started, settings, context = time.monotonic(), request.settings, engine.info.context

@@ -1,15 +1,39 @@
 """The cache of GGUF files made from other models: conversions and quantizations."""
 
+import contextlib
 import hashlib
 import re
 from collections.abc import Callable
 from pathlib import Path
 
 from gputop_llm.core.errors import Problem
-from gputop_llm.models.storage import Report, cache_dir, locked, require_space, writing
+from gputop_llm.models.storage import Report, cache_dir, lock_of, locked, require_space, writing
 
 # Part of every file's name: raise it when the converter's output changes.
 _RECIPE = 1
+
+
+def derived_folder() -> Path:
+    return cache_dir() / "gguf"
+
+
+def derived_files() -> dict[Path, int]:
+    """With their sizes. A `.part` file is being written, or was left by a process that was killed."""
+    sizes = {}
+    for path in sorted([*derived_folder().glob("*.gguf"), *derived_folder().glob("*.gguf.part")]):
+        with contextlib.suppress(FileNotFoundError):
+            sizes[path] = path.stat().st_size
+    return sizes
+
+
+def remove_derived(path: Path) -> bool:
+    """False if another process is writing it. One that has it loaded keeps its own view of it."""
+    try:
+        with lock_of(path.with_name(path.name.removesuffix(".part"))).acquire(timeout=0):
+            path.unlink(missing_ok=True)
+    except TimeoutError:
+        return False
+    return True
 
 
 def derived_path(name: str, sources: list[Path], quant: str) -> Path:
@@ -17,7 +41,7 @@ def derived_path(name: str, sources: list[Path], quant: str) -> Path:
     stats = [(str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns) for path in sorted(sources)]
     digest = hashlib.sha256(repr((_RECIPE, stats)).encode()).hexdigest()[:12]
     safe_name = re.sub(r"[^A-Za-z0-9_.-]", "_", name)[:100]
-    return cache_dir() / "gguf" / f"{safe_name}-{digest}-{quant}.gguf"
+    return derived_folder() / f"{safe_name}-{digest}-{quant}.gguf"
 
 
 def make_once(target: Path, size: int, write: Callable[[Path], None], report: Report) -> None:

@@ -10,7 +10,15 @@ from huggingface_hub import constants
 from gputop_llm.core.errors import BadInput, Problem
 from gputop_llm.models.folder import ModelFolder
 from gputop_llm.models.gguf_header import split_files
-from gputop_llm.models.spec import HubSpec, choose_gguf, gguf_quant, match_gguf, model_ggufs
+from gputop_llm.models.spec import (
+    HubSpec,
+    LocalSpec,
+    choose_gguf,
+    exl2_bits,
+    gguf_quant,
+    match_gguf,
+    model_ggufs,
+)
 from gputop_llm.models.storage import Report, require_space
 
 _SETTINGS = (
@@ -101,13 +109,35 @@ def fetch(spec: HubSpec, report: Report, vet: Vet) -> Path:
         return folder
 
 
-def _branch_hint(spec: HubSpec) -> str:
+def _branches(repo: str) -> list[str]:
     from huggingface_hub import HfApi
 
+    return sorted(ref.name for ref in HfApi().list_repo_refs(repo).branches if ref.name != "main")
+
+
+def with_exl2_branch(spec: LocalSpec | HubSpec) -> LocalSpec | HubSpec:
+    """Turns `repo:4bpw` into the branch that holds it, whatever that is called."""
+    bits = exl2_bits(spec.quant or "")
+    if bits is None or isinstance(spec, LocalSpec):
+        return spec
+    named = (HubSpec(spec.repo, branch, None) for branch in sorted(_names(_repo_cache(spec.repo) / "refs")))
+    if cached := next(
+        (each for each in named if exl2_bits(each.revision or "") == bits and _cached(each)), None
+    ):
+        return cached
+    with _explained(spec):
+        branches = _branches(spec.repo)
+    if branch := next((branch for branch in branches if exl2_bits(branch) == bits), None):
+        return HubSpec(spec.repo, branch, None)
+    raise BadInput(
+        f"{spec.repo} has no EXL2 branch of {bits:g} bits. Its branches: "
+        f"{', '.join(branches) or 'only main'}."
+    )
+
+
+def _branch_hint(spec: HubSpec) -> str:
     try:
-        branches = sorted(
-            ref.name for ref in HfApi().list_repo_refs(spec.repo).branches if ref.name != "main"
-        )
+        branches = _branches(spec.repo)
     except OSError:
         branches = []
     if not branches:

@@ -24,7 +24,7 @@ def locate(spec: LocalSpec | HubSpec, report: Report, vet: Vet) -> Located:
         path, name = fetch(spec, report, vet), spec.title.partition("/")[2]
         if path.is_dir():
             return Located(name, path, ModelFolder(path), spec.quant)
-        return Located(name, path, None, None)
+        return Located(name, path, None, _still_to_make(path, spec.quant))
 
     path, quant = spec
     if path.suffix == ".safetensors" or path.name == "config.json":
@@ -34,8 +34,13 @@ def locate(spec: LocalSpec | HubSpec, report: Report, vet: Vet) -> Located:
         has_weights = any(name.endswith(".safetensors") for name in names)
         if not model_ggufs(names) or (has_weights and not (quant and match_gguf(names, quant))):
             return Located(_folder_name(path), path, ModelFolder(path), quant)
-        path, quant = path / choose_gguf(names, quant, str(path)), None
+        path /= choose_gguf(names, quant, str(path))
+        quant = _still_to_make(path, quant)
     return Located(SPLIT_SUFFIX.sub("", path.name).removesuffix(".gguf"), split_files(path)[0], None, quant)
+
+
+def _still_to_make(file: Path, quant: str | None) -> str | None:
+    return None if quant is None or match_gguf([file.name], quant) else quant
 
 
 def _folder_name(path: Path) -> str:

@@ -11,6 +11,12 @@ from gputop_llm.models.gguf_header import SPLIT_SUFFIX
 _HUB_ID = re.compile(r"([A-Za-z0-9][\w.-]*/\w[\w.-]*)(?:@([\w./+-]+))?", re.ASCII)
 _HUB_PAGE = re.compile(r"(?:https?://)?(?:huggingface\.co|hf\.co)/([^/]+/[^/]+?)(?:/tree/(.+?))?/?")
 _QUANT = re.compile(r"(.+):([\w.-]+)")
+# The GGUF types that need no importance matrix, each with the most bits per weight it can come to.
+QUANTS = {
+    "F16": 16.1, "Q8_0": 8.6, "Q6_K": 8.6, "Q5_K_M": 7.5, "Q5_K_S": 7, "Q5_1": 7, "Q5_0": 6.5, "Q4_K_M": 7,
+    "Q4_K_S": 6.5, "Q4_1": 6.5, "Q4_0": 6, "IQ4_NL": 6, "IQ4_XS": 6, "Q3_K_L": 6.5, "Q3_K_M": 6, "Q3_K_S": 6,
+    "Q2_K": 6,
+}  # fmt: skip
 
 
 class LocalSpec(NamedTuple):
@@ -66,9 +72,18 @@ def match_gguf(names: list[str], quant: str) -> list[str]:
     return [name for name in model_ggufs(names) if ending.search(SPLIT_SUFFIX.sub(".gguf", name))]
 
 
+def exl2_bits(name: str) -> float | None:
+    """4.25 for `4.25`, `4.25bpw`, `4_25` or `4.25bpw-h6`: the ways in which branches are named."""
+    match = re.fullmatch(r"(\d)(?:[._](\d+))?(?:bpw)?(?:[-_]h\d)?", name, re.IGNORECASE)
+    return float(f"{match[1]}.{match[2] or 0}") if match else None
+
+
 def choose_gguf(names: list[str], quant: str | None, where: str) -> str:
+    """The file of that quantization; failing that, an unquantized one to make it from."""
     every = model_ggufs(names)
     matches = match_gguf(names, quant) if quant else every
+    if not matches and quant in QUANTS:
+        matches = (match_gguf(names, "F16") or match_gguf(names, "BF16"))[:1]
     if len(matches) == 1:
         return matches[0]
     if quant and matches:

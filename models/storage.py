@@ -4,10 +4,13 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from gputop_llm.core.errors import Problem
 from gputop_llm.core.units import decimal
+
+if TYPE_CHECKING:
+    from filelock import BaseFileLock
 
 APP = "gputop-llm"
 
@@ -56,16 +59,20 @@ def writing(target: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
+def lock_of(target: Path) -> "BaseFileLock":
+    from filelock import FileLock
+
+    return FileLock(target.with_name(target.name + ".lock"))
+
+
 @contextmanager
 def locked(target: Path, report: Report) -> Iterator[None]:
     """Keeps two copies of the program from making the same file at once."""
-    from filelock import FileLock, Timeout
-
     target.parent.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(target.with_name(target.name + ".lock"))
+    lock = lock_of(target)
     try:
         lock.acquire(timeout=0)
-    except Timeout:
+    except TimeoutError:
         report(f"Waiting for another gputop-llm to finish {target.name}")
         lock.acquire()
     try:

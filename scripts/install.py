@@ -1,6 +1,6 @@
 """Builds .venv for `make`: picks the engine that this machine can run, and installs only what is missing.
 
-Usage: install.py run | dev. It needs nothing but the standard library.
+Usage: install.py run | llama | dev. It needs nothing but the standard library.
 """
 
 import hashlib
@@ -85,7 +85,7 @@ class Stamp:
 def install_project(title: str, extras: str, *also: str, env: dict[str, str] | None = None) -> None:
     # A strict editable install is a tree of links, which mypy can follow. It lists every file by name.
     sources = (path for name in PACKAGES for path in (ROOT / name).rglob("*"))
-    files = sorted(str(path) for path in sources if path.suffix in (".py", ".tcss", ".csv"))
+    files = sorted(str(path) for path in sources if path.suffix in (".py", ".tcss", ".csv", ".txt"))
     stamp = Stamp(extras, *also) if extras else Stamp("base", files)
     if not stamp.fresh or not any(ROOT.glob("build/__editable__*")):
         target = f".[{extras}]" if extras else "."
@@ -150,6 +150,8 @@ def main(purpose: str) -> None:
             pip_install("Installing torch for the tests", TEST_TORCH)
         install_project("Installing the test tools and ExLlamaV2", "dev,exllama")
         install_llama(cuda=False)
+    elif purpose == "llama":
+        install_llama(cuda=has_gpu and nvcc is not None)
     elif obstacle := exllama_obstacle(has_gpu, nvcc):
         say(f"Engine: llama.cpp, because {obstacle}.")
         install_llama(cuda=has_gpu and nvcc is not None)

@@ -5,6 +5,9 @@ from msgspec.structs import replace
 from benchmarks.published_verdicts import on_card
 from benchmarks.reference_shapes import llama3_shape
 from gputop_llm.core import events as ev
+from gputop_llm.core.errors import BadInput
+from gputop_llm.core.quality import Quality, TokenDiff
+from gputop_llm.core.race import RaceState
 from gputop_llm.core.readings import Gpu, GpuProcess, Host
 from gputop_llm.core.state import State
 
@@ -108,9 +111,59 @@ class Scene:
     def snapshot(self):
         return self.state.snapshot()
 
+    def open_race(self, arguments):
+        if "--" not in arguments:
+            raise BadInput("too few lanes")
+        self.calls.append(("open_race", arguments))
+        return RaceScene()
+
     def cached_models(self):
         return ["acme/small-model", "acme/large-model@4.0bpw"]
 
     def __getattr__(self, command):
-        assert command in ("load", "ask", "rerun", "clear", "probe", "stop")
+        assert command in ("load", "ask", "rerun", "clear", "probe", "stop", "race", "close", "save")
         return lambda *arguments: self.calls.append((command, *arguments))
+
+
+def quality(kl, agreement):
+    return Quality(765, kl, kl / 20, 6 * kl, kl, agreement, 0.008 * (kl > 0), 9.3 * (1 + kl), 0.9)
+
+
+class RaceScene(Scene):
+    """Lanes are added one by one; `end` finishes the race."""
+
+    def __init__(self, labels=("F16", "Q4_K_M")):
+        super().__init__()
+        self.state, self._next = RaceState(), 0
+        self.emit(ev.RaceStarted, "Explain the roofline model", tuple(labels), 100)
+
+    def begin_lane(self, quant="Q4_K_M"):
+        self.emit(ev.LaneStarted, self._next)
+        self._next += 1
+        self.emit(ev.LoadStarted, quant)
+        self.emit(ev.Loaded, model(shape=llama3_shape("Llama 3 8B", quant), format=quant), PID)
+
+    def lane(self, quant, tok_s, scored=None, departs=None, jitter=0.0, missing=None):
+        self.begin_lane(quant)
+        self.start(tokens=20, seconds=0.02)
+        for position in range(99):
+            self.wait((1 + jitter * (-1) ** (position // 12)) / tok_s)
+            self.emit(
+                ev.Token,
+                " instead" if position + 1 == departs else " " + WORDS[position % len(WORDS)].strip(),
+            )
+        self.emit(ev.RunEnded, "length")
+        self.sample()
+        self.emit(ev.ScoringStarted)
+        self.emit(ev.Scored, scored, missing)
+        if scored and scored.kl_mean:
+            ours, theirs = ((" model", 0.6), ("\n", 0.3)), ((" instead", 0.5), (" model", 0.4))
+            diffs = (
+                TokenDiff(0.9 if n == departs else n % 7 / 50, n != departs, ours, theirs) for n in range(100)
+            )
+            self.emit(ev.Compared, tuple(diffs))
+        return self
+
+    def end(self):
+        self.emit(ev.RaceEnded, False)
+        return self

@@ -60,6 +60,10 @@ def loading():
     return scene
 
 
+def dashboard(scene):
+    return GputopApp(Dashboard(scene, None))
+
+
 async def screen_text(pilot):
     pilot.app.show_latest()
     await pilot.pause()
@@ -85,12 +89,12 @@ def test_looks(snap_compare, scene, size, keys):
         await pilot.press(*keys)
         await screen_text(pilot)
 
-    assert snap_compare(GputopApp(scene()), terminal_size=size, run_before=settle)
+    assert snap_compare(dashboard(scene()), terminal_size=size, run_before=settle)
 
 
 @pytest.mark.parametrize("size", [(80, 24), (100, 30), (120, 40), (160, 50), (300, 80)])
 async def test_the_essentials_are_on_screen_at_every_usual_size(size):
-    async with GputopApp(streaming()).run_test(size=size) as pilot:
+    async with dashboard(streaming()).run_test(size=size) as pilot:
         text = await screen_text(pilot)
     for wanted in (
         "MEMORY-BOUND",
@@ -109,7 +113,7 @@ async def test_the_essentials_are_on_screen_at_every_usual_size(size):
 
 
 async def test_every_screen_survives_resizing_down_to_nothing():
-    async with GputopApp(probed()).run_test(size=(160, 50)) as pilot:
+    async with dashboard(probed()).run_test(size=(160, 50)) as pilot:
         for key in ("f1", "f5", "f6", "f7", "f8", "f9", "ctrl+o"):
             await pilot.press(key)
             for size in ((40, 12), (8, 3)):
@@ -122,7 +126,7 @@ async def test_every_screen_survives_resizing_down_to_nothing():
 
 async def test_prompts_history_and_keys():
     scene = Scene(model())
-    async with GputopApp(scene).run_test() as pilot:
+    async with dashboard(scene).run_test() as pilot:
         await pilot.press(
             "enter", *"qr", "enter", *"two", "enter", *"draft", "up", "up", "down", "down", "enter"
         )
@@ -157,13 +161,13 @@ async def test_prompts_history_and_keys():
 )
 async def test_the_picker(keys, chosen):
     scene = Scene()
-    async with GputopApp(scene).run_test() as pilot:
+    async with dashboard(scene).run_test() as pilot:
         await pilot.press("o", *keys, "enter")
     assert scene.calls == [("load", chosen)]
 
 
 async def test_help_lists_every_binding():
-    async with GputopApp(Scene()).run_test(size=(120, 40)) as pilot:
+    async with dashboard(Scene()).run_test(size=(120, 40)) as pilot:
         await pilot.press("question_mark")
         text = await screen_text(pilot)
     assert all(
@@ -176,7 +180,7 @@ async def test_text_from_outside_stays_text():
     scene.start(HOSTILE)
     scene.emit(ev.Token, f"answer {HOSTILE}")
     scene.emit(ev.Failed, f"failure {HOSTILE}")
-    async with GputopApp(scene).run_test(size=(160, 50)) as pilot:
+    async with dashboard(scene).run_test(size=(160, 50)) as pilot:
         pages = [await screen_text(pilot)]
         for key in ("f7", "f8", "ctrl+o"):
             await pilot.press(key)
@@ -190,7 +194,7 @@ async def test_text_from_outside_stays_text():
 
 async def test_the_output_follows_the_tail_until_scrolled():
     scene = streaming()
-    async with GputopApp(scene).run_test() as pilot:
+    async with dashboard(scene).run_test() as pilot:
         await screen_text(pilot)
         await pilot.press("tab", "home")
         scene.decode(50, 128)

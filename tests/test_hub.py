@@ -12,7 +12,7 @@ import pytest
 
 from gputop_llm.core.errors import BadInput
 from gputop_llm.models.spec import HubSpec, LocalSpec, choose_gguf, parse_spec
-from tests.support import run
+from tests.support import cli_json, run
 from tests.test_llamacpp import converted
 
 
@@ -95,6 +95,20 @@ def test_an_exl2_branch_is_listed_fetched_and_then_needs_no_network(hub, toy, cu
     hub.asked.clear()
     assert run("acme/exl2@4.0bpw")["generated_tokens"] == 8
     assert (hub.asked, cached_models()) == ([], ["acme/exl2@4.0bpw"])
+
+
+def test_a_race_finds_exl2_branches_by_their_bits(hub, toy, cuda):
+    hub.repos["exl2"] = {"main": {}, "8_0": files_of(toy("exl2", 8)), "4.0bpw-h6": files_of(toy("exl2", 4))}
+    lanes = cli_json(
+        "race", "acme/exl2", "--quants", "8bpw,4.0,5bpw", "--no-quality", "--max-tokens", 2, status=1
+    )["lanes"]
+    assert [lane["model"]["name"] for lane in lanes[:2]] == ["exl2@8_0", "exl2@4.0bpw-h6"]
+    assert "no EXL2 branch of 5 bits. Its branches: 4.0bpw-h6, 8_0" in lanes[2]["error"]
+
+
+def test_a_quantization_that_a_gguf_repository_lacks_is_made_from_its_f16(hub, toy):
+    hub.repos["gguf"] = {"main": {"m.f16.gguf": converted(toy()).read_bytes(), "m.Q8_0.gguf": b"x"}}
+    assert run("acme/gguf:Q4_0")["model"]["format"] == "Q4_0"
 
 
 def test_one_gguf_is_picked_by_its_quantization(hub, toy):

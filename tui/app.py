@@ -1,4 +1,4 @@
-"""The app: it takes a snapshot on a timer and hands it to the screen in front."""
+"""The app: on a timer, it has the screen in front show the latest snapshot."""
 
 import os
 from typing import ClassVar
@@ -6,9 +6,7 @@ from typing import ClassVar
 from textual.app import App
 from textual.binding import Binding, BindingType
 
-from gputop_llm.tui.controller import Controller
-from gputop_llm.tui.dashboard import Dashboard
-from gputop_llm.tui.detail import Detail
+from gputop_llm.tui.live import LiveScreen
 from gputop_llm.tui.look import THEME
 
 FRAME_S = 0.125
@@ -25,28 +23,27 @@ class GputopApp(App[None]):
         Binding("ctrl+l", "redraw", "redraw", show=False, tooltip="Redraw the screen"),
     ]
 
-    def __init__(self, controller: Controller, first_prompt: str | None = None) -> None:
+    def __init__(self, home: LiveScreen) -> None:
         # Unless the theme is ANSI from the start, NO_COLOR gives greys on a painted background.
         colourless = "NO_COLOR" in os.environ
         super().__init__(ansi_color=True if colourless else None)
-        self._controller = controller
-        self._dashboard = Dashboard(controller, first_prompt)
+        self._home = home
         self.animation_level = "none"
         if not colourless:
             self.register_theme(THEME)
             self.theme = THEME.name
 
-    def get_default_screen(self) -> Dashboard:
-        return self._dashboard
+    def get_default_screen(self) -> LiveScreen:
+        return self._home
 
     def on_mount(self) -> None:
         self.set_interval(FRAME_S, self.show_latest)
 
     def show_latest(self) -> None:
         screen = self.screen_stack[-1] if self.screen_stack else None
-        if isinstance(screen, Dashboard | Detail) and screen.is_mounted:
+        if isinstance(screen, LiveScreen) and screen.is_mounted:
             with self.batch_update():
-                screen.show(self._controller.snapshot())
+                screen.tick()
 
     def action_redraw(self) -> None:
         self.refresh(layout=True)

@@ -5,17 +5,19 @@ from typing import ClassVar
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Container, Horizontal
-from textual.screen import Screen
 from textual.widgets import Footer, Label
 
 from gputop_llm.core.state import Snapshot
 from gputop_llm.tui import draw_analysis, draw_charts, draw_devices, draw_runs, draw_verdict
-from gputop_llm.tui.controller import Controller
+from gputop_llm.tui.controller import Controller, RaceController
 from gputop_llm.tui.detail import Detail
-from gputop_llm.tui.help import help_page
+from gputop_llm.tui.help import DASHBOARD_TERMS, help_page
+from gputop_llm.tui.live import LiveScreen
 from gputop_llm.tui.panel import Draw, Drawing, Panel
 from gputop_llm.tui.picker import Picker
 from gputop_llm.tui.prompt_box import PromptBox
+from gputop_llm.tui.race_dialog import RaceDialog
+from gputop_llm.tui.race_screen import RaceScreen
 from gputop_llm.tui.transcript import Transcript
 
 
@@ -30,7 +32,7 @@ def _verdicts(snapshot: Snapshot) -> object:
     return _sampled(snapshot), snapshot.progress, stage, len(snapshot.turns)
 
 
-class Dashboard(Screen[None]):
+class Dashboard(LiveScreen):
     AUTO_FOCUS = ""
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding(
@@ -51,6 +53,7 @@ class Dashboard(Screen[None]):
             key_display="^o",
             tooltip="Load a model; the conversation stays, for a rerun",
         ),
+        Binding("f2", "race", "race", tooltip="Race quantizations; the model is unloaded meanwhile"),
         Binding(
             "f5,e", "explain", "explain", key_display="f5", tooltip="Show the arithmetic behind the verdicts"
         ),
@@ -84,10 +87,9 @@ class Dashboard(Screen[None]):
     def __init__(self, controller: Controller, first_prompt: str | None) -> None:
         super().__init__()
         self._controller = controller
-        self._snapshot = Snapshot()
         self._recent: list[str] = []
         self._prompt, self._transcript = PromptBox(first_prompt), Transcript()
-        self._panels: list[Panel] = []
+        self._panels: list[Panel[Snapshot]] = []
 
     def compose(self) -> ComposeResult:
         yield Panel(draw_verdict.header, "header", _verdicts)
@@ -116,19 +118,9 @@ class Dashboard(Screen[None]):
         rows = height - 11 if snapshot.status == "empty" else max(2, (height - 15) // 3)
         return draw_devices.devices(snapshot, width, rows)
 
-    def on_mount(self) -> None:
-        self._panels = list(self.query(Panel))
-        self.show(self._controller.snapshot())
-
-    def on_resize(self) -> None:
-        width, height = self.app.size
-        roomy = width >= 110 and height >= 38
-        self.set_class(roomy, "roomy")
-        self.set_class(roomy and width >= 150 and height >= 46, "wide")
-        self.set_class(height < 22 or width < 60, "tiny")
-
-    def show(self, snapshot: Snapshot) -> None:
-        self._snapshot = snapshot
+    def tick(self) -> None:
+        snapshot = self._controller.snapshot()
+        self._panels = self._panels or list(self.query(Panel))
         empty = snapshot.status == "empty"
         self.set_class(empty, "no-model")
         self.set_class(snapshot.run is None, "no-run")
@@ -172,8 +164,21 @@ class Dashboard(Screen[None]):
 
         self.app.push_screen(Picker(self._recent, self._controller.cached_models()), load)
 
-    def _open(self, *drawings: Draw) -> None:
-        self.app.push_screen(Detail(self._snapshot, *drawings))
+    def action_race(self) -> None:
+        before = self._controller.snapshot()
+
+        def reload(_: None) -> None:
+            if before.status != "empty" and before.requested:
+                self._controller.load(before.requested)
+
+        def start(race: RaceController | None) -> None:
+            if race:
+                self.app.push_screen(RaceScreen(race), reload)
+
+        self.app.push_screen(RaceDialog(self._controller), start)
+
+    def _open(self, *drawings: Draw[Snapshot]) -> None:
+        self.app.push_screen(Detail(self._controller.snapshot, *drawings))
 
     def action_explain(self) -> None:
         self._open(draw_analysis.explanation)
@@ -193,4 +198,4 @@ class Dashboard(Screen[None]):
 
     def action_help(self) -> None:
         bindings = [*PromptBox.BINDINGS, *self.BINDINGS, *self.app.BINDINGS]
-        self._open(lambda _, width, __: help_page(bindings, width))
+        self._open(lambda _, width, __: help_page(bindings, width, DASHBOARD_TERMS))

@@ -1,42 +1,41 @@
 """A full-screen, scrolling view of one or more drawings."""
 
-from typing import ClassVar
+from collections.abc import Callable
+from typing import ClassVar, Generic
 
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import VerticalScroll
-from textual.screen import Screen
 from textual.widgets import Footer
 
-from gputop_llm.core.state import Snapshot
-from gputop_llm.tui.panel import Draw, Drawing, Panel
+from gputop_llm.tui.live import LiveScreen
+from gputop_llm.tui.panel import Draw, Drawing, Panel, Shown
 
 
-class Detail(Screen[None]):
+class Detail(LiveScreen, Generic[Shown]):
     BINDINGS: ClassVar[list[BindingType]] = [Binding("escape,q", "dismiss", "back", key_display="esc")]
 
-    def __init__(self, snapshot: Snapshot, *drawings: Draw) -> None:
+    def __init__(self, source: Callable[[], Shown], *drawings: Draw[Shown]) -> None:
         super().__init__()
-        self._snapshot, self._drawings = snapshot, drawings
+        self._source = source
+        self._panels: list[Panel[Shown]] = [
+            Panel(self._sized(draw), f"part-{n}") for n, draw in enumerate(drawings)
+        ]
 
     def compose(self) -> ComposeResult:
-        with VerticalScroll():
-            for position, draw in enumerate(self._drawings):
-                yield Panel(self._sized(draw), f"part-{position}")
+        yield VerticalScroll(*self._panels)
         yield Footer(compact=True, show_command_palette=False)
 
-    def _sized(self, draw: Draw) -> Draw:
+    def _sized(self, draw: Draw[Shown]) -> Draw[Shown]:
         """These panels are as tall as their drawings, so a drawing gets its share of the screen instead."""
 
-        def sized(snapshot: Snapshot, width: int, _: int) -> Drawing:
+        def sized(shown: Shown, width: int, _: int) -> Drawing:
             room = self.app.size.height - 3
-            return draw(snapshot, width, room if len(self._drawings) == 1 else max(15, room // 2))
+            return draw(shown, width, room if len(self._panels) == 1 else max(15, room // 2))
 
         return sized
 
-    def on_mount(self) -> None:
-        self.show(self._snapshot)
-
-    def show(self, snapshot: Snapshot) -> None:
-        for panel in self.query(Panel):
-            panel.show(snapshot)
+    def tick(self) -> None:
+        shown = self._source()
+        for panel in self._panels:
+            panel.show(shown)

@@ -1,6 +1,6 @@
 """The help page. Its keys come from the real bindings, so it cannot drift from them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from rich.text import Text
 from textual.binding import Binding
@@ -14,10 +14,18 @@ _MEANINGS: dict[Bound, str] = {
     "compute": "the time goes into arithmetic",
     "overhead": "far from both roofs: fixed costs per step set the pace",
 }
-_TERMS = (
+DASHBOARD_TERMS = (
+    ("letter keys", "work when the prompt box lacks focus"),
     ("busy", "time with any kernel running, on however few SMs"),
     ("SM", "true SM activity; Hopper and newer report it"),
     ("*  !  -  ~", "our model's device; throttled; no reading; an estimate"),
+)
+RACE_TERMS = (
+    ("bpw", "true bits per weight, from the tensors"),
+    ("memory", "what the lane's process held on its devices"),
+    ("KL", "how far its predictions are from the first lane's; 0 is none"),
+    ("same%", "how often its likeliest token is the first lane's"),
+    ("perplexity", "how surprised it is by the scoring text; lower is better"),
 )
 _KEY_NAMES = {"question_mark": "?", "escape": "Esc"}
 
@@ -28,13 +36,13 @@ def _keys(binding: Binding) -> str:
     )
 
 
-def help_page(bindings: Iterable[object], width: int) -> Drawing:
+def help_page(bindings: Iterable[object], width: int, terms: Sequence[tuple[str, str]]) -> Drawing:
     rows = [
         (_keys(binding), binding.tooltip)
         for binding in bindings
         if isinstance(binding, Binding) and binding.tooltip
     ]
-    lines = look.named_rows([*rows, ("", "Letter keys work when the prompt box lacks focus.")], width, 19)
+    lines = look.named_rows(rows, width, 19)
     lines.append(Text())
     for bound, meaning in _MEANINGS.items():
         lines.append(
@@ -42,4 +50,4 @@ def help_page(bindings: Iterable[object], width: int) -> Drawing:
                 (f"{look.LETTERS[bound]} {bound + '-bound':<17}", f"bold {look.COLOURS[bound]}"), meaning
             )
         )
-    return Drawing([*lines, *look.named_rows(_TERMS, width, 19)], "Help")
+    return Drawing([*lines, *look.named_rows(terms, width, 19)], "Help")

@@ -90,7 +90,11 @@ def spread(left: Text, right: Text, width: int) -> Text:
 
 
 def wrap(text: str, width: int, style: str = "") -> list[Text]:
-    return list(Text(printable(text), style).wrap(_CONSOLE, max(1, width)))
+    return wrap_text(Text(printable(text), style), width)
+
+
+def wrap_text(text: Text, width: int) -> list[Text]:
+    return list(text.wrap(_CONSOLE, max(1, width)))
 
 
 def named_rows(rows: Sequence[tuple[str, str]], width: int, name_width: int = 11) -> list[Text]:

@@ -1,7 +1,7 @@
 """A widget that shows what a pure function draws from a snapshot."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 from rich.segment import Segment
 from rich.text import Text
@@ -10,8 +10,6 @@ from textual.geometry import Region, Size
 from textual.strip import Strip
 from textual.widget import Widget
 
-from gputop_llm.core.state import Snapshot
-
 
 class Drawing(NamedTuple):
     lines: list[Text]
@@ -19,7 +17,8 @@ class Drawing(NamedTuple):
     subtitle: Text | str = ""
 
 
-Draw = Callable[[Snapshot, int, int], Drawing]
+Shown = TypeVar("Shown")
+Draw = Callable[[Shown, int, int], Drawing]
 """From a snapshot, a width and a height."""
 
 
@@ -41,17 +40,17 @@ def set_title(widget: Widget, title: Text | str) -> None:
     widget.border_title = Content.assemble(gap, literal(title), gap)
 
 
-class Panel(Widget):
-    def __init__(self, draw: Draw, id: str, depends: Callable[[Snapshot], object] | None = None) -> None:
+class Panel(Widget, Generic[Shown]):
+    def __init__(self, draw: Draw[Shown], id: str, depends: Callable[[Shown], object] | None = None) -> None:
         """`depends` picks what the drawing is made from; while that stays equal, nothing is redrawn."""
         super().__init__(id=id)
         self._draw, self._depends = draw, depends or (lambda snapshot: snapshot)
-        self._snapshot = Snapshot()
+        self._latest: tuple[Shown] | None = None
         self._drawn_from: tuple[object, int, int] | None = None
         self._drawing = Drawing([])
 
-    def show(self, snapshot: Snapshot) -> None:
-        self._snapshot = snapshot
+    def show(self, snapshot: Shown) -> None:
+        self._latest = (snapshot,)
         width, height = self.size
         inputs = (self._depends(snapshot), width, height)
         if not width or inputs == self._drawn_from:
@@ -72,10 +71,11 @@ class Panel(Widget):
                 self.refresh(Region(0, row, width, 1))
 
     def on_resize(self) -> None:
-        self.show(self._snapshot)
+        if self._latest:
+            self.show(*self._latest)
 
     def get_content_height(self, container: Size, viewport: Size, width: int) -> int:
-        return len(self._draw(self._snapshot, width, viewport.height).lines) if width else 0
+        return len(self._draw(*self._latest, width, viewport.height).lines) if width and self._latest else 0
 
     def render_line(self, y: int) -> Strip:
         lines = self._drawing.lines

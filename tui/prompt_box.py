@@ -26,13 +26,15 @@ class PromptBox(OrderedInput):
         prompt: str
 
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("enter", "send", "send", tooltip="Send the prompt as the conversation's next turn"),
+        Binding(
+            "enter", "send", "send", show=False, tooltip="Send the prompt as the conversation's next turn"
+        ),
         Binding("up", "recall(-1)", "earlier", show=False, tooltip="Recall an earlier prompt"),
         Binding("down", "recall(1)", "later", show=False, tooltip="Recall a later prompt"),
     ]
 
-    def __init__(self, first_prompt: str | None) -> None:
-        super().__init__("type a prompt", "prompt")
+    def __init__(self, first_prompt: str | None, placeholder: str = "type a prompt") -> None:
+        super().__init__(placeholder, "prompt")
         self._history = [_as_line(first_prompt)] if first_prompt else []
         self._position = len(self._history)
         self._draft = ""

@@ -13,7 +13,10 @@ from typing import Literal
 from textual.drivers import linux_driver
 
 from gputop_llm.tui.app import GputopApp
-from gputop_llm.tui.controller import Controller
+from gputop_llm.tui.controller import Controller, RaceController
+from gputop_llm.tui.dashboard import Dashboard
+from gputop_llm.tui.live import LiveScreen
+from gputop_llm.tui.race_screen import RaceScreen
 
 _HANG_UP_GRACE_S = 1.5
 _EXIT_HUNG_UP = 130
@@ -30,6 +33,14 @@ def _leave_when_hung_up() -> None:
 
 
 def show_dashboard(controller: Controller, first_prompt: str | None) -> Ending:
+    return _show(Dashboard(controller, first_prompt))
+
+
+def show_race(controller: RaceController, first_prompt: str) -> Ending:
+    return _show(RaceScreen(controller, first_prompt))
+
+
+def _show(home: LiveScreen) -> Ending:
     # Exported sizes would override the real one.
     for name in ("COLUMNS", "LINES"):
         os.environ.pop(name, None)
@@ -41,7 +52,7 @@ def show_dashboard(controller: Controller, first_prompt: str | None) -> Ending:
     )
     threading.Thread(target=_leave_when_hung_up, name="hang-up watch", daemon=True).start()
 
-    app, signalled = GputopApp(controller, first_prompt), threading.Event()
+    app, signalled = GputopApp(home), threading.Event()
 
     def leave() -> None:
         signalled.set()

@@ -13,7 +13,7 @@ from exllamav2.util import cuda_sync_active
 from gputop_llm.core.commands import Load, Sampling, Settings
 from gputop_llm.core.events import Prefilled, Prefilling, RunEnded, Token
 from gputop_llm.core.model import ModelInfo, Rates
-from gputop_llm.engines.engine import PENALTY_WINDOW, Step, filler_tokens
+from gputop_llm.engines.engine import LOGIT_ROWS, PENALTY_WINDOW, Arrays, Step, filler_tokens
 from gputop_llm.engines.exllamav2 import causality
 from gputop_llm.engines.exllamav2.gpu_roofs import measure_ordinal
 from gputop_llm.engines.exllamav2.loader import KV_CACHES, load_folder
@@ -26,6 +26,7 @@ from gputop_llm.models.storage import Report
 # Quantized matmuls are tuned over their first 200 calls, and CUDA graphs are captured on call 205.
 _QUANTIZED_WARM_UP_STEPS = 210
 _PLAIN_WARM_UP_STEPS = 4
+_SCORED_PER_PASS = 256
 # A quantized cache is expanded to FP16 at every step: two bytes written and two read, per element.
 _EXPANSION_BYTES = 4
 
@@ -45,13 +46,19 @@ def _sampler_settings(sampling: Sampling) -> Any:
 
 
 class ExLlamaEngine:
+    arrays = Arrays(
+        torch,
+        lambda rows: rows.half().cpu().numpy(),
+        lambda rows, like: torch.from_numpy(rows).to(like.device).float(),
+    )
+
     def __init__(self, model: Located, load: Load, report: Report, notify: Callable[[str], None]) -> None:
         folder = model.folder
         assert folder is not None
         causality.restore_causal_mask()
         loaded = load_folder(folder, load, report, notify)
         self._model, self._cache = loaded.model, loaded.cache
-        self._vocab_size: int = loaded.model.config.vocab_size
+        self.vocabulary: int = loaded.model.config.vocab_size
         self._tokenizer = loaded.tokenizer.tokenizer_model.hf_tokenizer
         # A tokenizer.json saved during training can ask for both, and would cut prompts silently.
         self._tokenizer.no_truncation()
@@ -61,6 +68,9 @@ class ExLlamaEngine:
         )
         named_stop = self._tokenizer.token_to_id(folder.special_token("eos_token"))
         self._stops = sorted({*folder.stop_ids, named_stop} - {None})
+        self.last_run: tuple[list[int], list[int]] = [], []
+        # Within one pass the library attends to unquantized keys, which would hide the cache's damage.
+        self._scored_per_pass = _SCORED_PER_PASS if load.kv == "f16" else 1
         self._placements = read_placements(loaded.model)
 
         source, shape, stored = folder.chat_template, folder_shape(folder), KV_CACHES[load.kv][1]
@@ -82,14 +92,14 @@ class ExLlamaEngine:
             prefill_has_logits=False,
         )
         report("Testing causality")
-        causality.check_causality(self.logits, self._vocab_size)
+        causality.check_causality(self.logits, self.vocabulary)
         self._warm_up(_PLAIN_WARM_UP_STEPS if folder.format == "F16" else _QUANTIZED_WARM_UP_STEPS, report)
 
     def _warm_up(self, steps: int, report: Report) -> None:
         full_chunk = min(self.info.prefill_chunk, self._cache.max_seq_len - 1)
         for size, count in ((full_chunk, 1), (8, steps)):
             settings = Settings(max_tokens=count, ignore_eos=True)
-            run = self.generate(filler_tokens(size, self._vocab_size), settings, False, threading.Event())
+            run = self.generate(filler_tokens(size, self.vocabulary), settings, False, threading.Event())
             for done, _ in enumerate(step for step in run if isinstance(step, Token)):
                 report("Warming up", done, steps)
         self._generator.reset_page_table()
@@ -123,6 +133,8 @@ class ExLlamaEngine:
             if job.new_tokens == 1:
                 yield self._prefilled(job, len(prompt), now)
             yield Token(now, result.get("text", ""))
+            if result["eos"]:
+                self.last_run = prompt, job.sequences[0].sequence_ids.torch()[0, len(prompt) :].tolist()
             if result["eos"] and result["eos_reason"] == "stop_token":
                 held = result.get("held", {}).get("text", "")
                 # What is held ends with the stop token's own text, if it is not a special token.
@@ -145,8 +157,23 @@ class ExLlamaEngine:
             boundary, prompt_tokens - 1 - cached, cached, job.time_first_token - job.time_first_prefill
         )
 
+    def decode(self, tokens: list[int]) -> str:
+        return str(self._tokenizer.decode(tokens, skip_special_tokens=False))
+
+    def predictions(self, tokens: list[int], first: int) -> Iterator[Any]:
+        ids = torch.tensor([tokens], dtype=torch.long)
+        self._generator.reset_page_table()
+        self._cache.current_seq_len = 0
+        if first:
+            self._model.forward(ids[:, :first], self._cache, preprocess_only=True)
+        for start in range(first, len(tokens), self._scored_per_pass):
+            logits = self._model.forward(ids[:, start : start + self._scored_per_pass], self._cache)
+            cuda_sync_active()  # Under tensor parallelism they are still on their way to the host.
+            for rows in logits[0, :, : self.vocabulary].split(LOGIT_ROWS):
+                yield rows.float()
+
     def time_step(self, tokens: int) -> float:
-        filler = filler_tokens(tokens, self._vocab_size)
+        filler = filler_tokens(tokens, self.vocabulary)
         self._generator.reset_page_table()
         cuda_sync_active()
         started = time.perf_counter()
@@ -167,4 +194,4 @@ class ExLlamaEngine:
         return logits
 
     def logits(self, tokens: list[int]) -> Any:
-        return self._forward(tokens)[0, :, : self._vocab_size].float().cpu()
+        return self._forward(tokens)[0, :, : self.vocabulary].float().cpu()

@@ -9,12 +9,13 @@ from contextlib import contextmanager
 from typing import Any
 
 import llama_cpp as lib
+import numpy as np
 
 from gputop_llm.core.commands import Load, Sampling, Settings
 from gputop_llm.core.errors import BadInput, Problem
 from gputop_llm.core.events import FinishReason, Prefilled, Prefilling, RunEnded, Token
 from gputop_llm.core.model import ModelInfo, Rates
-from gputop_llm.engines.engine import PENALTY_WINDOW, Step, choose_context, filler_tokens
+from gputop_llm.engines.engine import LOGIT_ROWS, PENALTY_WINDOW, Arrays, Step, choose_context, filler_tokens
 from gputop_llm.engines.llamacpp.files import gguf_file
 from gputop_llm.engines.llamacpp.loader import CHUNK, KV_TYPES, open_context, open_model
 from gputop_llm.engines.llamacpp.placement import read_placements
@@ -26,10 +27,14 @@ from gputop_llm.models.storage import Report
 from gputop_llm.sensors.host import cpu_name, default_threads
 
 _ABORTED = 2
+# llama.cpp holds the logits of a whole pass at once.
+_SCORED_PER_PASS = 256
 _WARM_UP_STEPS = 3
 
 
 class LlamaEngine:
+    arrays = Arrays(np, lambda rows: rows.astype(np.float16), lambda rows, _: rows.astype(np.float32))
+
     def __init__(self, model: Located, load: Load, report: Report, notify: Callable[[str], None]) -> None:
         if load.tensor_parallel:
             raise BadInput("--tensor-parallel needs ExLlamaV2. Drop it: llama.cpp splits a model by layers.")
@@ -45,16 +50,16 @@ class LlamaEngine:
         self._context = open_context(self._model, context, threads, load.kv)
         self._memory = lib.llama_get_memory(self._context)
         self._vocab = lib.llama_model_get_vocab(self._model)
-        self._vocab_size: int = lib.llama_vocab_n_tokens(self._vocab)
+        self.vocabulary: int = lib.llama_vocab_n_tokens(self._vocab)
         self._extra_stops = set(model.folder.stop_ids if model.folder else ())
         self._piece_buffer = ctypes.create_string_buffer(256)
         self._cached: list[int] = []
+        self.last_run: tuple[list[int], list[int]] = [], []
         self._placements = read_placements(load_log, len(shape.layers) if shape else 0, cpu_name())
 
         source = header.metadata.get("tokenizer.chat_template")
-        bos, eos = (
-            self._special_text(get(self._vocab)) for get in (lib.llama_vocab_bos, lib.llama_vocab_eos)
-        )
+        specials = (lib.llama_vocab_bos(self._vocab), lib.llama_vocab_eos(self._vocab))
+        bos, eos = (self.decode([token]) if token >= 0 else "" for token in specials)
         self.template = ChatTemplate(source, bos, eos) if isinstance(source, str) else None
         self.info = ModelInfo(
             name=model.name,
@@ -77,7 +82,7 @@ class LlamaEngine:
         """The first passes fault the mapped weights in. On a GPU, a full chunk also loads its kernels."""
         size = max(1, min(CHUNK if self.info.gpus else 4, self.info.context - _WARM_UP_STEPS))
         settings = Settings(max_tokens=_WARM_UP_STEPS, ignore_eos=True)
-        list(self.generate(filler_tokens(size, self._vocab_size), settings, False, threading.Event()))
+        list(self.generate(filler_tokens(size, self.vocabulary), settings, False, threading.Event()))
         self._keep_prefix(0)
 
     def encode(self, text: str, add_special: bool) -> list[int]:
@@ -114,10 +119,12 @@ class LlamaEngine:
 
         text = codecs.getincrementaldecoder("utf-8")("replace")
         reason: FinishReason = "length"
+        self.last_run = prompt, []
         with self._sampler(settings.sampling, prompt) as sampler:
             for left in reversed(range(settings.max_tokens)):
                 token = lib.llama_sampler_sample(sampler, self._context, -1)
                 now = time.monotonic()
+                self.last_run[1].append(token)
                 is_stop = token in self._extra_stops or lib.llama_vocab_is_eog(self._vocab, token)
                 yield Token(now, "" if is_stop else text.decode(self._piece(token)))
                 if is_stop and not settings.ignore_eos:
@@ -130,9 +137,23 @@ class LlamaEngine:
                     self._forward([token])
         yield RunEnded(time.monotonic(), reason, text.decode(b"", final=True))
 
+    def decode(self, tokens: list[int]) -> str:
+        return b"".join(self._piece(token, special=True) for token in tokens).decode(errors="replace")
+
+    def predictions(self, tokens: list[int], first: int) -> Iterator[Any]:
+        self._keep_prefix(0)
+        for start in range(0, first, CHUNK):
+            self._forward(tokens[start : min(first, start + CHUNK)])
+        for start in range(first, len(tokens), _SCORED_PER_PASS):
+            part = tokens[start : start + _SCORED_PER_PASS]
+            self._forward(part, all_logits=True)
+            logits = np.ctypeslib.as_array(lib.llama_get_logits(self._context), (len(part), self.vocabulary))
+            for row in range(0, len(part), LOGIT_ROWS):
+                yield logits[row : row + LOGIT_ROWS]
+
     def time_step(self, tokens: int) -> float:
         self._keep_prefix(0)
-        filler = filler_tokens(tokens, self._vocab_size)
+        filler = filler_tokens(tokens, self.vocabulary)
         started = time.perf_counter()
         self._forward(filler)
         lib.llama_synchronize(self._context)
@@ -145,10 +166,13 @@ class LlamaEngine:
             next(name for name, place in self._placements.items() if place.device == device)
         )
 
-    def _forward(self, tokens: list[int]) -> bool:
+    def _forward(self, tokens: list[int], all_logits: bool = False) -> bool:
         """False if it was aborted."""
         array = (lib.llama_token * len(tokens))(*tokens)
-        status = lib.llama_decode(self._context, lib.llama_batch_get_one(array, len(tokens)))
+        batch = lib.llama_batch_get_one(array, len(tokens))
+        if all_logits:
+            batch.logits = (ctypes.c_int8 * len(tokens))(*[1] * len(tokens))
+        status = lib.llama_decode(self._context, batch)
         if status not in (0, _ABORTED):
             raise Problem(
                 f"llama.cpp failed to evaluate the model (status {status}). Try a smaller --context."
@@ -180,7 +204,7 @@ class LlamaEngine:
         if sampling.repeat_penalty != 1:
             stages.append(
                 lib.llama_sampler_init_penalties(
-                    self._vocab_size, PENALTY_WINDOW, sampling.repeat_penalty, 0, 0
+                    self.vocabulary, PENALTY_WINDOW, sampling.repeat_penalty, 0, 0
                 )
             )
             for token in prompt[-PENALTY_WINDOW:]:
@@ -212,6 +236,3 @@ class LlamaEngine:
             self._piece_buffer = ctypes.create_string_buffer(-length)
             return self._piece(token, special)
         return buffer.raw[:length]
-
-    def _special_text(self, token: int) -> str:
-        return self._piece(token, special=True).decode(errors="replace") if token >= 0 else ""

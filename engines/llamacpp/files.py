@@ -12,14 +12,9 @@ from gputop_llm.models.folder import ModelFolder
 from gputop_llm.models.gguf_header import read_gguf, split_files
 from gputop_llm.models.gguf_shape import gguf_format
 from gputop_llm.models.locate import Located
+from gputop_llm.models.spec import QUANTS
 from gputop_llm.models.storage import Report
 
-# The types that need no importance matrix, each with the most bits per weight it can come to.
-QUANTS = {
-    "F16": 16.1, "Q8_0": 8.6, "Q6_K": 8.6, "Q5_K_M": 7.5, "Q5_K_S": 7, "Q5_1": 7, "Q5_0": 6.5, "Q4_K_M": 7,
-    "Q4_K_S": 6.5, "Q4_1": 6.5, "Q4_0": 6, "IQ4_NL": 6, "IQ4_XS": 6, "Q3_K_L": 6.5, "Q3_K_M": 6, "Q3_K_S": 6,
-    "Q2_K": 6,
-}  # fmt: skip
 _TENSOR_DONE = re.compile(r"\[ *(\d+)/ *(\d+)\]")
 
 

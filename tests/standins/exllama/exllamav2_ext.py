@@ -111,6 +111,35 @@ def gemm_half_q_half(x, matrix, out, force):
     out.copy_(x.float() @ matrix)
 
 
+def _cache_parts(keys, values, offset, width, page_size):
+    """Unpaged only. Each of `keys` and `values` is the FP16 state, the codes and the scales."""
+    assert not page_size
+    for tensors in (keys, values):
+        full, codes, scales = (tensor[0, offset : offset + width] for tensor in tensors)
+        yield full, codes, scales, 2 ** (8 * codes.shape[-1] // full.shape[-1] - 1)
+
+
+def fp16_to_q_kv(k, k_codes, k_scales, v, v_codes, v_scales, batch, offset, width, page_size, *rest):
+    """Round to nearest in groups of 32. The real kernel also rotates each group first."""
+    for full, codes, scales, middle in _cache_parts(
+        (k, k_codes, k_scales), (v, v_codes, v_scales), offset, width, page_size
+    ):
+        groups = full.float().unflatten(-1, (-1, 32))
+        scales.copy_(groups.abs().amax(-1).clamp(min=1e-3) / (middle - 1))
+        levels = (
+            (groups / scales[..., None] + middle).round().clamp(0, 2 * middle - 1).flatten(-2).to(torch.uint8)
+        )
+        codes.copy_(levels if middle == 128 else levels[..., ::2] + 16 * levels[..., 1::2])
+
+
+def q_to_fp16_kv(k_codes, k, k_scales, v_codes, v, v_scales, batch, offset, width, page_size, *rest):
+    for full, codes, scales, middle in _cache_parts(
+        (k, k_codes, k_scales), (v, v_codes, v_scales), offset, width, page_size
+    ):
+        levels = codes if middle == 128 else torch.stack((codes % 16, codes // 16), -1).flatten(-2)
+        full.copy_(((levels.float() - middle).unflatten(-1, (-1, 32)) * scales[..., None]).flatten(-2))
+
+
 def make_tp_context(*splits_then_buffers):
     return splits_then_buffers[5]
 

@@ -1,0 +1,110 @@
+"""From a race's arguments to its lanes."""
+
+import argparse
+import os
+import re
+from importlib.resources import files
+from itertools import product
+from typing import NamedTuple, get_args
+
+from msgspec.structs import replace
+
+from gputop_llm.cli import options
+from gputop_llm.cli.prompt import read_text_file
+from gputop_llm.core.commands import KvPrecision, Load, Settings
+from gputop_llm.core.errors import BadInput
+
+FEWEST_LANES, MOST_LANES = 2, 6
+DEFAULT_MAX_TOKENS = 128
+DEFAULT_PROMPT = "Explain why the sky is blue, and why sunsets are red."
+
+
+class RacePlan(NamedTuple):
+    labels: tuple[str, ...]
+    loads: tuple[Load, ...]
+    settings: Settings
+    text: str | None
+    """What quality is scored on; None for speed alone."""
+
+
+def _comma_list(text: str) -> list[str]:
+    items = [item.strip() for item in options.utf8(text).split(",")]
+    if not all(items):
+        raise argparse.ArgumentTypeError(f"'{text}' has an empty entry")
+    return items
+
+
+def _kv_list(text: str) -> list[str]:
+    items = [item.lower().replace("fp16", "f16").removesuffix("_0") for item in _comma_list(text)]
+    if set(items) - set(get_args(KvPrecision)):
+        raise argparse.ArgumentTypeError(f"'{text}' is not a list of f16, q8 and q4")
+    return items
+
+
+def add_lane_options(parser: options.Parser) -> None:
+    add = parser.add_argument
+    add(
+        "models",
+        nargs="+",
+        type=options.utf8,
+        metavar="MODEL",
+        help=f"{options.MODEL_HELP}; the first is the reference",
+    )
+    add(
+        "--quants",
+        type=_comma_list,
+        metavar="LIST",
+        help="a lane for each: F16,Q8_0,Q4_0, or EXL2's 8bpw,4bpw",
+    )
+    add(
+        "--kv",
+        type=_kv_list,
+        dest="caches",
+        metavar="LIST",
+        help="a lane for each KV-cache precision: f16,q8,q4",
+    )
+    quality = parser.add_mutually_exclusive_group()
+    quality.add_argument(
+        "--text", metavar="FILE", help="score quality on this text (default: built-in passages)"
+    )
+    quality.add_argument("--no-quality", action="store_true", help="measure speed and memory only")
+
+
+def _short_names(models: list[str]) -> list[str]:
+    """Each model's name, less the words that all of them start with."""
+    names = [model.rstrip("/").rpartition("/")[2].removesuffix(".gguf") or model for model in models]
+    shared = re.match(r".*([-:@ ]|(?<!\d)\.)", os.path.commonprefix(names)) if len(set(names)) > 1 else None  # noqa: RUF071
+    return [name[shared.end() :] or name for name in names] if shared else names
+
+
+def plan_race(args: argparse.Namespace, load: Load, settings: Settings) -> RacePlan:
+    """`load` holds what every lane shares."""
+    quants, caches = args.quants or [None], args.caches or [load.kv]
+    lanes = list(product(zip(args.models, _short_names(args.models), strict=True), quants, caches))
+    if not FEWEST_LANES <= len(lanes) <= MOST_LANES:
+        raise BadInput(
+            f"A race has {FEWEST_LANES} to {MOST_LANES} lanes, and these arguments make {len(lanes)}. "
+            "Name several models, or one with --quants F16,Q8_0,Q4_0 or --kv f16,q8,q4."
+        )
+    labels: list[str] = []
+    for position, ((_, name), quant, kv) in enumerate(lanes, 1):
+        parts = (name if len(args.models) > 1 else None, quant, f"KV {kv}" if len(caches) > 1 else None)
+        label = " ".join(filter(None, parts))
+        labels.append(f"{label} #{position}" if label in labels else label)
+    loads = (
+        replace(load, model=f"{model}:{quant}" if quant else model, kv=kv) for (model, _), quant, kv in lanes
+    )
+
+    text = None
+    if args.text is not None:
+        text = read_text_file(args.text, "--text")
+    elif not args.no_quality:
+        text = files("gputop_llm.models").joinpath("scoring_text.txt").read_text(encoding="utf-8").rstrip()
+    return RacePlan(tuple(labels), tuple(loads), settings, text)
+
+
+def race_settings(args: argparse.Namespace) -> Settings:
+    """Greedy unless asked otherwise, and then with one seed: chance must not tell the lanes apart."""
+    settings = options.settings(args)
+    sampling = replace(settings.sampling, temperature=args.temperature or 0.0, seed=args.seed or 0)
+    return replace(settings, max_tokens=args.max_tokens or DEFAULT_MAX_TOKENS, sampling=sampling)

@@ -1,0 +1,168 @@
+"""The race's fold, sentences, exports and screens, over made-up events."""
+
+import pytest
+from markdown_it import MarkdownIt
+
+from gputop_llm.cli.race_export import race_markdown, race_text
+from gputop_llm.core import events as ev
+from gputop_llm.core.race import departure
+from gputop_llm.core.race_report import conclusion
+from gputop_llm.tui import draw_race
+from gputop_llm.tui.app import GputopApp
+from gputop_llm.tui.race_screen import RaceScreen
+from tests.scenes import RaceScene, Scene, model, quality
+from tests.test_dashboard import HOSTILE, dashboard, screen_text
+
+PERFECT = quality(0, 1)
+
+
+def finished():
+    return RaceScene().lane("F16", 50, PERFECT).lane("Q4_K_M", 160, quality(0.03, 0.912), departs=14).end()
+
+
+def six_lanes():
+    scene = RaceScene([f"lane {n}" for n in range(6)]).lane("F16", 50, PERFECT)
+    for n in range(4):
+        scene.lane("Q4_K_M", 100 + 20 * n, quality(0.01 * 3**n, 0.95 - 0.05 * n), departs=40 - 9 * n)
+    scene.emit(ev.LaneStarted, 5)
+    scene.emit(ev.Failed, "Out of GPU memory.", fatal=True)
+    return scene.end()
+
+
+def app(scene):
+    return GputopApp(RaceScreen(scene, replays=False))
+
+
+@pytest.mark.parametrize(
+    ("tok_s", "jitter", "speed", "ending"),
+    [
+        (160, 0, "3.2x faster than F16", " The gain matches the bytes saved."),
+        (100, 0, "2.0x faster than F16", " That is short of the 3.2x that its bytes allow."),
+        (40, 0, "1.2x slower than F16", " Fewer bits are slower here."),
+        (51, 0, "tied in speed with F16", " Reading 3.2x fewer bytes bought nothing."),
+        (57, 0.3, "tied in speed with F16", " Reading 3.2x fewer bytes bought nothing."),
+        (57, 0, "1.14x faster than F16", " That is short of the 3.2x that its bytes allow."),
+    ],
+)
+def test_the_sentence_follows_the_measurements(tok_s, jitter, speed, ending):
+    race = (
+        RaceScene()
+        .lane("F16", 50, PERFECT)
+        .lane("Q4_K_M", tok_s, quality(0.03, 0.912), jitter=jitter)
+        .end()
+        .snapshot()
+    )
+    (sentence,) = conclusion(race)
+    assert (
+        sentence.replace("1.25x", "1.2x")
+        == f"Q4_K_M is {speed} and 3.3x smaller, and changes 8.8% of top tokens.{ending}"
+    )
+
+
+def test_a_quantized_reference_a_tie_in_damage_and_missing_quality_are_said():
+    scene = RaceScene("ABCD").lane("Q4_K_M", 50, PERFECT).lane("Q4_K_M", 50, quality(0.030, 0.9))
+    sentences = conclusion(
+        scene.lane("Q4_K_M", 50, quality(0.031, 0.9)).lane("F16", 20, missing="No logits.").end().snapshot()
+    )
+    assert sentences[2] == "D is 2.5x slower than A and 3.3x larger."
+    assert (sentences[3], sentences[5]) == ("B and C tie in damage.", "No quality for D. No logits.")
+    assert sentences[4].startswith("The reference, A, is itself quantized")
+
+
+def test_a_lane_cut_short_gives_no_result():
+    scene = RaceScene().lane("F16", 50, PERFECT)
+    scene.begin_lane()
+    scene.start()
+    scene.decode(10, 100)
+    scene.emit(ev.RaceEnded, True)
+    race = scene.snapshot()
+    assert ([lane.status for lane in race.lanes], conclusion(race)) == (["done", "stopped"], [])
+
+
+@pytest.mark.parametrize(
+    ("pieces", "stopped", "expected"),
+    [
+        (["ab", "", "cd"], True, None),
+        (["a", "bc", "x"], False, 2),
+        (["ab"], False, None),
+        (["ab", ""], True, 1),
+        (["abcd", "e"], False, 1),
+    ],
+)
+def test_departure_is_found_by_text(pieces, stopped, expected):
+    assert departure([(0, piece) for piece in pieces], "abcd", stopped) == expected
+
+
+def test_a_replay_shows_each_lane_at_its_own_recorded_pace():
+    view = draw_race.RaceView(finished().snapshot(), replay_s=0.51)
+    text = "\n".join(line.plain for line in draw_race.lanes(view, 78, 8).lines)
+    assert "25 tokens" in text and "at token 15" in text
+    assert "REPLAY" in draw_race.header(view, 78, 1).lines[0].plain
+
+
+def test_model_text_stays_text_in_markdown_and_on_the_terminal():
+    hostile = f"a|b <script> ![x](y) ```\n````\n# {HOSTILE}"
+    scene = RaceScene([hostile, "B"])
+    scene.begin_lane()
+    scene.start()
+    scene.emit(ev.Token, hostile)
+    scene.emit(ev.Failed, hostile)
+    race = scene.end().snapshot()
+    html = MarkdownIt("commonmark").enable("table").render(race_markdown(race))
+    assert (
+        not any(tag in html for tag in ("<script", "<img", "<a "))
+        and html.count("<h1") == 1
+        and html.count("<td") == 28
+    )
+    assert "\x1b" not in race_markdown(race) + race_text(race)
+
+
+@pytest.mark.parametrize(
+    ("scene", "size", "keys"),
+    [(six_lanes, (80, 24), []), (finished, (160, 50), []), (finished, (80, 24), ["f5", "w"])],
+    ids=["six", "large", "damage"],
+)
+def test_looks(snap_compare, scene, size, keys):
+    async def settle(pilot):
+        await pilot.press(*keys)
+        await screen_text(pilot)
+
+    assert snap_compare(app(scene()), terminal_size=size, run_before=settle)
+
+
+async def test_selecting_a_token_shows_both_models_choices():
+    async with app(six_lanes()).run_test() as pilot:
+        await pilot.press("f5", "w")
+        text = await screen_text(pilot)
+        assert all(
+            part in text
+            for part in ("as lane 4 sees it", "token 14 of 100, KL 0.900", '" instead"', '"⏎"', "60%")
+        )
+        await pilot.press("up", "right")
+        text = await screen_text(pilot)
+        assert "as lane 3 sees it" in text and "token 15 of 100" in text
+
+
+async def test_a_new_prompt_races_again_and_any_size_is_survived():
+    scene = six_lanes()
+    async with app(scene).run_test() as pilot:
+        await pilot.press(*"hi", "enter", "ctrl+r")
+        for key in ("f9", "f5", "f1"):
+            await pilot.press(key)
+            await pilot.resize_terminal(9, 4)
+            await screen_text(pilot)
+            await pilot.press("escape")
+            for size in ((40, 12), (300, 80)):
+                await pilot.resize_terminal(*size)
+                await screen_text(pilot)
+    assert scene.calls == [("race", "hi")]
+
+
+async def test_the_race_dialog_keeps_a_refused_line():
+    scene = Scene(model())
+    async with dashboard(scene).run_test() as pilot:
+        await pilot.press("f2", "ctrl+u", "m", "enter")
+        assert "too few lanes" in await screen_text(pilot)
+        await pilot.press(*" --kv f16,q8", "enter")
+        assert "LIVE" in await screen_text(pilot)
+    assert scene.calls == [("open_race", "m --kv f16,q8")]
