@@ -13,6 +13,7 @@ import psutil
 
 from benchmarks.contenders import BareLoop
 from benchmarks.terminal import Terminal
+from gputop_llm.cli.race_plan import built_in_text
 from gputop_llm.core import events as ev
 from gputop_llm.core.commands import Load, Score
 from gputop_llm.engines.client import WorkerClient
@@ -22,7 +23,7 @@ ROOT = Path(__file__).parents[1]
 
 def scoring_ratios(model: Path, threads: int, turns: int) -> Iterator[float]:
     """The time to score one window over that of the bare passes, as the reference and as a lane in turn."""
-    text = (ROOT / "models/scoring_text.txt").read_text(encoding="utf-8")[:2700]
+    text = built_in_text()[:2700]
     events: queue.SimpleQueue[ev.Event] = queue.SimpleQueue()
 
     def wait_for(kind: type) -> ev.Event:

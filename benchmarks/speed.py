@@ -118,7 +118,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=groups)
     parser.add_argument("--threads", type=int, default=default_threads())
-    parser.add_argument("--turns", type=int, default=60)
+    parser.add_argument("--turns", type=int, default=150)
     args = parser.parse_args()
     print(
         f"{MODEL} on {cpu_name()}, {args.threads} threads, {args.turns} turns of {TOKENS} tokens", flush=True

@@ -27,6 +27,10 @@ class RacePlan(NamedTuple):
     """What quality is scored on; None for speed alone."""
 
 
+def built_in_text() -> str:
+    return files("gputop_llm.models").joinpath("scoring_text.txt").read_text(encoding="utf-8").rstrip()
+
+
 def _comma_list(text: str) -> list[str]:
     items = [item.strip() for item in options.utf8(text).split(",")]
     if not all(items):
@@ -99,7 +103,7 @@ def plan_race(args: argparse.Namespace, load: Load, settings: Settings) -> RaceP
     if args.text is not None:
         text = read_text_file(args.text, "--text")
     elif not args.no_quality:
-        text = files("gputop_llm.models").joinpath("scoring_text.txt").read_text(encoding="utf-8").rstrip()
+        text = built_in_text()
     return RacePlan(tuple(labels), tuple(loads), settings, text)
 
 

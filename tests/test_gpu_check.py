@@ -37,7 +37,7 @@ def gpu_check(cuda, smol, tmp_path):
 def test_every_step_passes_and_its_recordings_fold_back(gpu_check, tmp_path):
     done, steps = gpu_check()
     assert done.returncode == 0, done.stdout + done.stderr
-    assert list(steps) == ["build", "sensors", "models", "speed", "recovery"]
+    assert list(steps) == ["build", "sensors", "models", "speed", "race", "recovery"]
     assert sum(row["status"] == "pass" for rows in steps.values() for row in rows) >= 30
     state = State()
     for event in read_events(tmp_path / "out/exl2-4bit.jsonl"):

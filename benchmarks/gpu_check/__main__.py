@@ -7,7 +7,7 @@ import time
 import traceback
 from pathlib import Path
 
-from benchmarks.gpu_check import models, recovery, sensors, speed
+from benchmarks.gpu_check import models, race, recovery, sensors, speed
 from benchmarks.gpu_check.bench import Bench, isolated
 from benchmarks.gpu_check.report import Report
 
@@ -22,6 +22,7 @@ STEPS = {
     "sensors": sensors.check,
     "models": models.check,
     "speed": speed.check,
+    "race": race.check,
     "recovery": recovery.check,
 }
 

@@ -40,7 +40,7 @@ def _against_counter(bench: Bench, name: str, run: Run) -> None:
     )
 
 
-def _lane(bench: Bench, name: str) -> Run:
+def _format(bench: Bench, name: str) -> None:
     report, folder = bench.report, bench.model(name)
     tokens, batches = (16, [1, 2]) if bench.toy else (512, [1, 2, 4, 8, 16, 32, 33, 64])
     events: list[Event] = []
@@ -76,11 +76,8 @@ def _lane(bench: Bench, name: str) -> Run:
             f"{name} batch {batch}",
             f"{number(rate)} tok/s, {label(verdict.bound)} at {percent(verdict.ceiling_fraction)}",
         )
-    return run
 
 
 def check(bench: Bench) -> None:
-    runs = [_lane(bench, name) for name in FORMATS]
-    reference = runs[0].decode.tok_s or 1
-    lanes = (f"{run.model.precision} {(run.decode.tok_s or 0) / reference:.2f}x" for run in runs)
-    bench.report.note("race, one prompt and a fresh worker each", ", ".join(lanes))
+    for name in FORMATS:
+        _format(bench, name)
