@@ -106,7 +106,7 @@ def _against_bytes(run: Run, reference: Run, ratio: float, tie: bool) -> str:
         return ""
     allowed = theirs / ours
     if tie:
-        return f" Reading {allowed:.1f}x fewer bytes bought nothing."
+        return f" Reading {allowed:.1f}x fewer bytes gave no clear gain."
     if ratio < 1:
         return " Fewer bits are slower here."
     if abs(ratio / allowed - 1) <= _MATCHES_BYTES:

@@ -82,7 +82,7 @@ class WorkerClient:
         except OSError as error:
             failure = Failed(time.monotonic(), f"Cannot start the worker: {error}.", fatal=True)
         self.pid = None
-        keep_log = failure is not None and not failure.bad_input and not self._closed
+        keep_log = failure is not None and not failure.bad_input and not self._closed and bool(_tail(log))
         if log and not keep_log:
             log.unlink(missing_ok=True)
         if failure and not self._closed:

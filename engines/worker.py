@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from gputop_llm.core import events as ev
 from gputop_llm.core.commands import Cancel, Command, Compare, Generate, Load, Probe, Score
-from gputop_llm.core.errors import BadInput
+from gputop_llm.core.errors import BadInput, Problem
 from gputop_llm.engines import lifetime
 from gputop_llm.engines.engine import Engine
 from gputop_llm.engines.failures import explain_exception
@@ -45,7 +45,8 @@ class Worker:
                     return
             except Exception as error:
                 # After an unknown failure the engine's state is unknown too, and only an exit frees VRAM.
-                traceback.print_exc()
+                if error.__cause__ or not isinstance(error, Problem):
+                    traceback.print_exc()
                 self.emit(ev.Failed(time.monotonic(), explain_exception(error), fatal=True))
                 return
 

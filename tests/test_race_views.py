@@ -39,8 +39,8 @@ def app(scene):
         (160, 0, "3.2x faster than F16", " The gain matches the bytes saved."),
         (100, 0, "2.0x faster than F16", " That is short of the 3.2x that its bytes allow."),
         (40, 0, "1.2x slower than F16", " Fewer bits are slower here."),
-        (51, 0, "tied in speed with F16", " Reading 3.2x fewer bytes bought nothing."),
-        (57, 0.3, "tied in speed with F16", " Reading 3.2x fewer bytes bought nothing."),
+        (51, 0, "tied in speed with F16", " Reading 3.2x fewer bytes gave no clear gain."),
+        (57, 0.3, "tied in speed with F16", " Reading 3.2x fewer bytes gave no clear gain."),
         (57, 0, "1.14x faster than F16", " That is short of the 3.2x that its bytes allow."),
     ],
 )
