@@ -57,16 +57,11 @@ def _follow(events: "queue.SimpleQueue[ev.Event]", labels: tuple[str, ...]) -> N
     while not isinstance(event := events.get(), ev.RaceEnded):
         if isinstance(event, ev.LaneStarted):
             label = labels[event.index]
-        stage = (
-            event.stage
-            if isinstance(event, ev.Progress)
-            else "Answering"
-            if isinstance(event, ev.RunStarted)
-            else None
-        )
-        if stage and (label, stage) != said:
-            say(f"{label}: {stage}")
-            said = label, stage
+        elif isinstance(event, ev.Progress | ev.RunStarted):
+            stage = event.stage if isinstance(event, ev.Progress) else "Answering"
+            if (label, stage) != said:
+                say(f"{label}: {stage}")
+                said = label, stage
 
 
 def _export(paths: list[Path], race: RaceSnapshot) -> None:

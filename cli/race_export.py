@@ -53,11 +53,10 @@ def _about(lane: Lane) -> str:
     if lane.run is None:
         return f"{lane.label}: {lane.status}"
     model = lane.run.model
-    devices = " + ".join(place.name for place in model.placements)
     departs = "" if lane.departs_at is None else f"; departs at token {lane.departs_at + 1}"
     return (
         f"{lane.label}: {model.name}, {ENGINE_TITLES[model.engine]} {model.engine_version} on "
-        f"{devices}{departs}"
+        f"{model.device_names}{departs}"
     )
 
 
@@ -68,9 +67,9 @@ def _answer(lane: Lane) -> str:
 def race_text(race: RaceSnapshot) -> str:
     lines = [line for lane in race.lanes for line in (f"== {one_line(_about(lane))}", _answer(lane), "")]
     table = _table(race)
+    widths = [max(len(row[column]) for row in table) for column in range(len(table[0]))]
     # Two tables, speed and then damage, so that each fits 80 columns.
     for chosen in (range(1, 10), range(10, len(table[0]))):
-        widths = [max(len(row[column]) for row in table) for column in range(len(table[0]))]
         lines += [
             "  ".join([row[0].ljust(widths[0]), *(row[column].rjust(widths[column]) for column in chosen)])
             for row in table
@@ -115,9 +114,13 @@ def export_path(name: str) -> Path:
 
 
 def export(path: Path, race: RaceSnapshot, svg: str = "") -> None:
-    content = {".json": json_text(race_json(race)) + "\n", ".md": race_markdown(race), ".svg": svg}[
-        path.suffix.lower()
-    ]
+    match path.suffix.lower():
+        case ".json":
+            content = json_text(race_json(race)) + "\n"
+        case ".md":
+            content = race_markdown(race)
+        case _:
+            content = svg
     try:
         with writing(export_path(str(path))) as partial:
             partial.write_text(content, encoding="utf-8")

@@ -116,7 +116,7 @@ def main(argv: list[str]) -> int:
         snapshot = session.snapshot()
     printer.finish()
 
-    run = snapshot.run or (snapshot.runs[-1] if snapshot.runs else None)
+    run = snapshot.latest_run
     if args.json:
         print_json(run_json(snapshot, run, interrupted, args.explain))
     elif run:

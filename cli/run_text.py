@@ -37,9 +37,8 @@ def _phase_rows(run: Run, phase: Phase) -> list[tuple[str, str]]:
 
 def print_summary(run: Run) -> None:
     model = run.model
-    devices = " + ".join(place.name for place in model.placements)
     rows = [
-        ("model", f"{model.name}, {model.precision}, on {devices}"),
+        ("model", f"{model.name}, {model.precision}, on {model.device_names}"),
         ("engine", f"{ENGINE_TITLES[model.engine]} ({model.engine_reason})"),
         (
             "tokens",

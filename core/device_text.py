@@ -53,7 +53,7 @@ def gpu_details(gpu: Gpu) -> list[tuple[str, str]]:
         )
         activity += "" if bound == "unknown" else f": {label(bound)}"
     if gpu.nominal.bandwidth or gpu.nominal.compute:
-        roofs = f"{decimal(gpu.nominal.bandwidth, 'B/s')}, {decimal(gpu.nominal.compute, 'FLOP/s')} (nominal)"
+        roofs = f"{gpu.nominal.summary} (nominal)"
     rows = [
         ("counters", activity),
         ("clocks", clocks),

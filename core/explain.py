@@ -35,10 +35,6 @@ def counters_line(phase: Phase) -> str | None:
     )
 
 
-def _rates(rates: Rates) -> str:
-    return f"{decimal(rates.bandwidth, 'B/s')}, {decimal(rates.compute, 'FLOP/s')}"
-
-
 def _roofs(model: ModelInfo) -> Section:
     rows = []
     for place in model.placements:
@@ -58,7 +54,7 @@ def _roofs(model: ModelInfo) -> Section:
             "measured": place.roofs.measured,
             "nominal": place.roofs.nominal,
         }
-        rows += [(source, _rates(rates)) for source, rates in sources.items() if rates != Rates()]
+        rows += [(source, rates.summary) for source, rates in sources.items() if rates != Rates()]
         if place.roofs.note:
             rows.append(("note", place.roofs.note))
     if len(model.placements) > 1:

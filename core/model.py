@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from gputop_llm.core.shape import ModelShape
+from gputop_llm.core.units import decimal
 
 CPU = "cpu"
 EngineName = Literal["exllamav2", "llamacpp"]
@@ -16,6 +17,10 @@ class Rates(Struct, frozen=True):
 
     bandwidth: float | None = None
     compute: float | None = None
+
+    @property
+    def summary(self) -> str:
+        return f"{decimal(self.bandwidth, 'B/s')}, {decimal(self.compute, 'FLOP/s')}"
 
 
 class Roofs(Struct, frozen=True):
@@ -70,6 +75,10 @@ class ModelInfo(Struct, frozen=True):
     @property
     def gpus(self) -> tuple[str, ...]:
         return tuple(place.device for place in self.placements if place.device != CPU)
+
+    @property
+    def device_names(self) -> str:
+        return " + ".join(place.name for place in self.placements)
 
     @property
     def kv_bytes_per_token(self) -> int | None:

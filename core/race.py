@@ -31,7 +31,7 @@ class Lane(Struct, frozen=True):
 
     @property
     def run(self) -> Run | None:
-        return self.snapshot.run or (self.snapshot.runs[-1] if self.snapshot.runs else None)
+        return self.snapshot.latest_run
 
     @property
     def finished_run(self) -> Run | None:

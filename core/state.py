@@ -46,6 +46,11 @@ class Snapshot(Struct, frozen=True):
     trail: tuple[TrailPoint, ...] = ()
     probe: tuple[ev.ProbeStep, ...] = ()
 
+    @property
+    def latest_run(self) -> Run | None:
+        """Unlike `run`, it outlives the model."""
+        return self.run or (self.runs[-1] if self.runs else None)
+
 
 class State:
     def __init__(self) -> None:

@@ -97,18 +97,15 @@ class Worker:
     def _score(self, engine: Engine, request: Score | Compare) -> ev.Event:
         from gputop_llm.engines.scoring import Unscorable, compare_answer, score_text
 
-        quality, diffs, missing = None, None, None
         try:
             if isinstance(request, Score):
                 quality = score_text(engine, request, self._report)
-            else:
-                diffs = compare_answer(engine, request, self._report)
+                return ev.Scored(time.monotonic(), quality)
+            diffs = compare_answer(engine, request, self._report)
+            return ev.Compared(time.monotonic(), diffs)
         except Unscorable as reason:
-            missing = str(reason)
-        now = time.monotonic()
-        return (
-            ev.Scored(now, quality, missing) if isinstance(request, Score) else ev.Compared(now, diffs or ())
-        )
+            now = time.monotonic()
+            return ev.Scored(now, None, str(reason)) if isinstance(request, Score) else ev.Compared(now, ())
 
     def _generate(self, engine: Engine, request: Generate) -> None:
         started, settings, context = time.monotonic(), request.settings, engine.info.context

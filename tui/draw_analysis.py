@@ -29,7 +29,7 @@ def _nominal(snapshot: Snapshot, source: str | None) -> Text:
     rates = places[0].roofs.nominal if len(places) == 1 and source != "nominal" else Rates()
     if rates == Rates():
         return muted("P prefill, D decode")
-    return muted(f"nominal {decimal(rates.bandwidth, 'B/s')}, {decimal(rates.compute, 'FLOP/s')}")
+    return muted(f"nominal {rates.summary}")
 
 
 def roofline(snapshot: Snapshot, width: int, height: int) -> Drawing:

@@ -121,9 +121,10 @@ def _waiting(snapshot: Snapshot, width: int) -> Drawing:
             "No model",
         )
     model = snapshot.model
-    devices = " + ".join(place.name for place in model.placements)
     lines = look.wrap("Type a prompt and press Enter.", width)
-    lines += look.wrap(f"{ENGINE_TITLES[model.engine]} on {devices}: {model.engine_reason}.", width, MUTED)
+    lines += look.wrap(
+        f"{ENGINE_TITLES[model.engine]} on {model.device_names}: {model.engine_reason}.", width, MUTED
+    )
     return Drawing(lines, Text("Ready", f"bold {look.GOOD}"))
 
 
