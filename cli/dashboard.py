@@ -3,7 +3,7 @@
 import argparse
 
 from gputop_llm.cli import options
-from gputop_llm.cli.output import EXITS, has_terminal
+from gputop_llm.cli.output import EXITS, has_terminal, program_version
 from gputop_llm.cli.prompt import read_prompt
 from gputop_llm.core.errors import BadInput
 
@@ -11,6 +11,9 @@ _EPILOG = """\
 commands:
   run MODEL -p TEXT   generate once: text on stdout, figures on stderr
   race A B [C ...]    speed, memory and damage of quantizations, side by side
+  bench MODEL         curves over lengths, depth and batch size, with error bars
+  compare OLD NEW     two saved results side by side; a regression gate
+  replay FILE         play what --record or Ctrl+S saved
   gpus                one report of every GPU
   cache [clear]       the converted and quantized models
   doctor              what is installed, what is missing, and the fix
@@ -40,16 +43,16 @@ def _parse(argv: list[str]) -> argparse.Namespace:
         help="seconds between readings (default: 0.5)",
     )
     parser.add_argument("-V", "--version", action="store_true", help="print the version")
-    options.add_model_options(parser)
+    options.add_recording(parser)
+    options.add_loading(parser)
+    options.add_generation(parser)
     return parser.parse_args(argv)
 
 
 def main(argv: list[str]) -> int:
     args = _parse(argv)
     if args.version:
-        from importlib.metadata import version
-
-        print(f"gputop-llm {version('gputop-llm')}")
+        print(f"gputop-llm {program_version()}")
         return 0
     if args.model is None and (args.prompt or args.prompt_file):
         raise BadInput("A prompt needs a model: gputop-llm MODEL -p TEXT.")
@@ -59,6 +62,10 @@ def main(argv: list[str]) -> int:
                 "The dashboard needs a terminal and prints no report of a model. Use `gputop-llm run "
                 "MODEL -p TEXT`."
             )
+        if args.record:
+            raise BadInput(
+                "Without a terminal there is no dashboard to record. Record `run`, `race` or `bench`."
+            )
         from gputop_llm.cli.gpus import report
 
         return report(args.json)
@@ -67,8 +74,9 @@ def main(argv: list[str]) -> int:
 
 def _show(args: argparse.Namespace, prompt: str | None) -> int:
     from gputop_llm.cli.dashboard_session import DashboardSession
+    from gputop_llm.cli.journal import Journal
 
-    with DashboardSession(args) as session:
+    with Journal("dashboard", args, saves=True) as journal, DashboardSession(args, journal) as session:
         # The model starts loading while Textual is imported.
         if args.model:
             session.load(args.model)

@@ -7,9 +7,9 @@ import msgspec
 from gputop_llm.cli import options
 from gputop_llm.cli.output import print_json, print_rows, say
 from gputop_llm.core.device_text import gpu_details, gpu_name, memory_text, power_text
+from gputop_llm.core.events import Sample
 from gputop_llm.core.readings import Gpu
 from gputop_llm.core.units import counted, whole
-from gputop_llm.sensors.sampler import sample_once
 
 _EPILOG = (
     '"busy" is the time with any kernel running. "SM" is true SM activity, which Hopper and newer report.'
@@ -23,7 +23,7 @@ def main(argv: list[str]) -> int:
 
 
 def gpu_json(gpu: Gpu) -> dict[str, object]:
-    fields: dict[str, object] = msgspec.to_builtins(gpu)
+    fields: dict[str, object] = msgspec.to_builtins(msgspec.structs.asdict(gpu))
     del fields["nominal"]
     verdict = gpu.counter_verdict
     return fields | {
@@ -42,13 +42,27 @@ def _row(gpu: Gpu) -> str:
     )
 
 
+def sample_json(sample: Sample | None) -> dict[str, object]:
+    return {
+        "gpus": [gpu_json(gpu) for gpu in sample.gpus] if sample else [],
+        "host": sample and msgspec.to_builtins(sample.host),
+        "no_gpu_reason": sample and sample.no_gpu_reason,
+    }
+
+
 def report(as_json: bool) -> int:
+    from gputop_llm.sensors.sampler import sample_once
+
     sample = sample_once()
-    host = sample.host
     if as_json:
-        gpus = [gpu_json(gpu) for gpu in sample.gpus]
-        print_json({"gpus": gpus, "host": msgspec.to_builtins(host), "no_gpu_reason": sample.no_gpu_reason})
-        return 0
+        print_json(sample_json(sample))
+    else:
+        print_sample(sample)
+    return 0
+
+
+def print_sample(sample: Sample) -> None:
+    host = sample.host
     for gpu in sample.gpus:
         say(f"GPU {gpu.label}  {gpu_name(gpu)}", sys.stdout)
         print_rows([("now", _row(gpu)), *gpu_details(gpu)], sys.stdout, indent="  ")
@@ -60,4 +74,3 @@ def report(as_json: bool) -> int:
         f"{whole(host.power_w, ' W')}",
         sys.stdout,
     )
-    return 0

@@ -3,12 +3,13 @@
 import importlib
 import io
 import os
+import signal
 import sys
 
 from gputop_llm.cli.output import EXIT_FAILED, EXIT_INTERRUPTED, EXIT_USAGE, print_json, say
-from gputop_llm.core.errors import BadInput, Problem
+from gputop_llm.core.errors import BadInput, LateProblem, Problem
 
-COMMANDS = ("run", "race", "gpus", "cache", "doctor")
+COMMANDS = ("run", "race", "bench", "compare", "replay", "gpus", "cache", "doctor")
 
 
 def _dispatch(argv: list[str]) -> int:
@@ -18,7 +19,7 @@ def _dispatch(argv: list[str]) -> int:
         status: int = importlib.import_module(f"gputop_llm.cli.{name}").main(rest)
     except Problem as problem:
         say(f"gputop-llm: {problem}")
-        if "--json" in argv:
+        if "--json" in argv and not isinstance(problem, LateProblem):
             print_json({"error": str(problem)})
         status = EXIT_USAGE if isinstance(problem, BadInput) else EXIT_FAILED
     sys.stdout.flush()
@@ -28,6 +29,10 @@ def _dispatch(argv: list[str]) -> int:
 def main(argv: list[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
+    # As for Ctrl+C, what is finished is still printed and saved. Under nohup, SIGHUP stays ignored.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, signal.default_int_handler)
     try:
         return _dispatch(sys.argv[1:] if argv is None else argv)
     except KeyboardInterrupt:

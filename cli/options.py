@@ -40,6 +40,23 @@ def within(kind: Callable[[str], Number], low: float, high: float) -> Callable[[
     return parse
 
 
+def listed(parse: Callable[[str], Number]) -> Callable[[str], list[Number]]:
+    def parse_all(text: str) -> list[Number]:
+        parts = [part.strip() for part in text.strip(", ").split(",")]
+        if any(len(part) > 1 and part.startswith("0") and part.isdigit() for part in parts):
+            raise argparse.ArgumentTypeError(f"commas part the numbers of '{text}', so write 1024, not 1,024")
+        return [parse(part) for part in parts]
+
+    return parse_all
+
+
+def seconds(text: str) -> float:
+    figure = text.strip().lower()
+    if figure.endswith("ms"):
+        return within(float, 0.001, 10**9)(figure[:-2]) / 1000
+    return within(float, 0.000001, 10**6)(figure.removesuffix("s"))
+
+
 def utf8(text: str) -> str:
     try:
         text.encode()
@@ -61,14 +78,27 @@ def add_json(parser: Parser) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
 
 
+def add_results(parser: Parser, exports: tuple[str, ...] = ()) -> None:
+    """For a command that has a screen of its own."""
+    add_json(parser)
+    parser.add_argument("--plain", action="store_true", help="print the result, even on a terminal")
+    if exports:
+        meaning = f"save the result as {', '.join(exports)}; repeatable"
+        parser.add_argument("--export", action="append", default=[], metavar="FILE", help=meaning)
+
+
+def add_recording(parser: Parser) -> None:
+    parser.add_argument("--record", metavar="FILE", help="write every event to a new file, for `replay`")
+    parser.add_argument("--no-text", action="store_true", help="leave prompts and output out of recordings")
+
+
 def add_prompt(parser: Parser) -> None:
     source = parser.add_mutually_exclusive_group()
     source.add_argument("-p", "--prompt", type=utf8, metavar="TEXT", help="the prompt; - reads it from stdin")
     source.add_argument("--prompt-file", metavar="FILE", help="read the prompt from a file")
 
 
-def add_model_options(parser: Parser, kv: bool = True) -> None:
-    count = within(int, 1, 2**24)
+def add_loading(parser: Parser, kv: bool = True) -> None:
     add = parser.add_argument_group("loading").add_argument
     add("--engine", choices=["exllamav2", "llamacpp"], help="override the automatic choice")
     add(
@@ -99,19 +129,6 @@ def add_model_options(parser: Parser, kv: bool = True) -> None:
         help="layers that llama.cpp puts on the GPU (default: all)",
     )
 
-    add = parser.add_argument_group("generation").add_argument
-    add("--max-tokens", type=count, metavar="N", help="the longest answer (default: 512)")
-    add("--greedy", action="store_true", help="always take the likeliest token")
-    add("--temperature", type=within(float, 0, 10), metavar="T", help="default: 0.7")
-    add("--top-k", type=within(int, 0, 2**24), metavar="K", help="default: 40; 0 is off")
-    add("--top-p", type=within(float, 0.01, 1), metavar="P", help="default: 0.9")
-    add("--min-p", type=within(float, 0, 1), metavar="P", help="default: 0")
-    add("--repeat-penalty", type=within(float, 0.1, 10), metavar="R", help="default: 1, which is off")
-    add("--seed", type=within(int, 0, 2**32 - 2), metavar="N", help="default: random")
-    add("--ignore-eos", action="store_true", help="generate --max-tokens even past the end of the answer")
-    add("--raw", action="store_true", help="use no chat template")
-    add("--system", type=utf8, metavar="TEXT", help="a system prompt")
-
     add = parser.add_argument_group("roofs").add_argument
     add(
         "--bandwidth",
@@ -133,13 +150,28 @@ def add_model_options(parser: Parser, kv: bool = True) -> None:
     )
 
 
+def add_generation(parser: Parser) -> None:
+    add = parser.add_argument_group("generation").add_argument
+    add("--max-tokens", type=within(int, 1, 2**24), metavar="N", help="the longest answer (default: 512)")
+    add("--greedy", action="store_true", help="always take the likeliest token")
+    add("--temperature", type=within(float, 0, 10), metavar="T", help="default: 0.7")
+    add("--top-k", type=within(int, 0, 2**24), metavar="K", help="default: 40; 0 is off")
+    add("--top-p", type=within(float, 0.01, 1), metavar="P", help="default: 0.9")
+    add("--min-p", type=within(float, 0, 1), metavar="P", help="default: 0")
+    add("--repeat-penalty", type=within(float, 0.1, 10), metavar="R", help="default: 1, which is off")
+    add("--seed", type=within(int, 0, 2**32 - 2), metavar="N", help="default: random")
+    add("--ignore-eos", action="store_true", help="generate --max-tokens even past the end of the answer")
+    add("--raw", action="store_true", help="use no chat template")
+    add("--system", type=utf8, metavar="TEXT", help="a system prompt")
+
+
 def load_request(args: argparse.Namespace) -> "Load":
-    """What every model of this command is loaded with; the caller fills in the model."""
+    """What every model of this command is loaded with."""
     from gputop_llm.core.commands import Load
     from gputop_llm.core.model import Rates
 
     return Load(
-        model="",
+        model=getattr(args, "model", None) or "",
         engine=args.engine,
         context=args.context,
         threads=args.threads,

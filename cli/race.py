@@ -3,9 +3,10 @@
 import argparse
 import queue
 import sys
-from pathlib import Path
 
 from gputop_llm.cli import options
+from gputop_llm.cli.export import export_paths, write_new
+from gputop_llm.cli.journal import Journal
 from gputop_llm.cli.output import (
     EXIT_FAILED,
     EXIT_INTERRUPTED,
@@ -16,7 +17,7 @@ from gputop_llm.cli.output import (
     say,
 )
 from gputop_llm.cli.prompt import read_prompt
-from gputop_llm.cli.race_export import export, export_path, race_json, race_text
+from gputop_llm.cli.race_export import SUFFIXES, race_file, race_json, race_text
 from gputop_llm.cli.race_plan import DEFAULT_PROMPT, add_lane_options, plan_race, race_settings
 from gputop_llm.cli.race_session import RaceSession
 from gputop_llm.core import events as ev
@@ -38,16 +39,10 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     )
     add_lane_options(parser)
     options.add_prompt(parser)
-    options.add_json(parser)
-    parser.add_argument("--plain", action="store_true", help="print the result, even on a terminal")
-    parser.add_argument(
-        "--export",
-        action="append",
-        default=[],
-        metavar="FILE",
-        help="save the result as .json, .md or .svg; repeatable",
-    )
-    options.add_model_options(parser, kv=False)
+    options.add_results(parser, SUFFIXES)
+    options.add_recording(parser)
+    options.add_loading(parser, kv=False)
+    options.add_generation(parser)
     return parser.parse_intermixed_args(argv)
 
 
@@ -64,16 +59,6 @@ def _follow(events: "queue.SimpleQueue[ev.Event]", labels: tuple[str, ...]) -> N
                 said = label, stage
 
 
-def _export(paths: list[Path], race: RaceSnapshot) -> None:
-    for path in paths:
-        if path.suffix.lower() == ".svg":
-            from gputop_llm.tui.race_picture import race_svg
-
-            export(path, race, race_svg(race))
-        else:
-            export(path, race)
-
-
 def _status(race: RaceSnapshot) -> int:
     failures = [lane.snapshot.failure for lane in race.lanes if lane.snapshot.failure]
     if len(failures) == len(race.lanes) and all(failure.bad_input for failure in failures):
@@ -84,32 +69,30 @@ def _status(race: RaceSnapshot) -> int:
 def main(argv: list[str]) -> int:
     args = _parse(argv)
     plan = plan_race(args, options.load_request(args), race_settings(args))
-    prompt, paths = (
-        read_prompt(args) or DEFAULT_PROMPT,
-        [export_path(name) for name in dict.fromkeys(args.export)],
-    )
+    prompt, paths = read_prompt(args) or DEFAULT_PROMPT, export_paths(args.export, SUFFIXES)
     on_screen = has_terminal() and not args.json and not args.plain
     events: queue.SimpleQueue[ev.Event] = queue.SimpleQueue()
-    session, status = RaceSession(plan, listener=None if on_screen else events.put), None
-    try:
-        session.race(prompt)
-        if on_screen:
-            from gputop_llm.tui.terminal import show_race
+    with Journal("race", args, saves=on_screen) as journal:
+        session, status = RaceSession(plan, listener=None if on_screen else events.put, journal=journal), None
+        try:
+            session.race(prompt)
+            if on_screen:
+                from gputop_llm.tui.terminal import show_race
 
-            status = EXITS[show_race(session, prompt)]
-        else:
-            _follow(events, plan.labels)
-    except KeyboardInterrupt:
-        status = EXIT_INTERRUPTED
-    finally:
-        session.close()
-        session.wait()
-    race = session.snapshot()
-    if args.json:
-        print_json(race_json(race))
-    elif any(lane.run or lane.error for lane in race.lanes):
-        # Also after the screen closes, so that the result stays in the scrollback.
-        say(race_text(race), sys.stdout)
-    if paths and status != EXIT_INTERRUPTED:
-        _export(paths, race)
+                status = EXITS[show_race(session, prompt)]
+            else:
+                _follow(events, plan.labels)
+        except KeyboardInterrupt:
+            status = EXIT_INTERRUPTED
+        finally:
+            session.close()
+            session.wait()
+        race = session.snapshot()
+        if args.json:
+            print_json(race_json(race))
+        elif any(lane.run or lane.error for lane in race.lanes):
+            # Also after the screen closes, so that the result stays in the scrollback.
+            say(race_text(race), sys.stdout)
+        for path in paths if status != EXIT_INTERRUPTED else ():
+            write_new(path, race_file(race, path.suffix.lower()))
     return status or _status(race)

@@ -1,24 +1,17 @@
-"""A race as JSON, Markdown and plain text, and saving those without harming any file."""
-
-import os
-import re
-import time
-from pathlib import Path
+"""A race as JSON, Markdown and plain text."""
 
 import msgspec
 
-from gputop_llm.cli.output import json_text
+from gputop_llm.cli.export import markdown_fenced, markdown_inline, markdown_table
+from gputop_llm.cli.output import aligned, json_text
 from gputop_llm.cli.run_json import Json, run_json
-from gputop_llm.core.errors import BadInput, Problem
 from gputop_llm.core.model import ENGINE_TITLES
 from gputop_llm.core.quality import Quality
 from gputop_llm.core.race import Lane, RaceSnapshot
 from gputop_llm.core.race_report import LEGEND, columns, conclusion
 from gputop_llm.core.text import one_line, printable
-from gputop_llm.models.storage import writing
 
 SUFFIXES = (".json", ".md", ".svg")
-_MARKDOWN_SIGNS = re.compile(r"([\\`*_\[\]<>|~#&$!])")
 
 
 def _lane_json(lane: Lane) -> Json:
@@ -67,71 +60,32 @@ def _answer(lane: Lane) -> str:
 def race_text(race: RaceSnapshot) -> str:
     lines = [line for lane in race.lanes for line in (f"== {one_line(_about(lane))}", _answer(lane), "")]
     table = _table(race)
-    widths = [max(len(row[column]) for row in table) for column in range(len(table[0]))]
     # Two tables, speed and then damage, so that each fits 80 columns.
-    for chosen in (range(1, 10), range(10, len(table[0]))):
-        lines += [
-            "  ".join([row[0].ljust(widths[0]), *(row[column].rjust(widths[column]) for column in chosen)])
-            for row in table
-        ]
-        lines.append("")
+    for chosen in (slice(1, 10), slice(10, None)):
+        lines += [*aligned([[row[0], *row[chosen]] for row in table]), ""]
     return "\n".join([*lines, f"({LEGEND})", "", *map(one_line, conclusion(race))])
 
 
-def _inline(text: str) -> str:
-    return _MARKDOWN_SIGNS.sub(r"\\\1", one_line(text))
-
-
-def _fenced(text: str) -> str:
-    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
-    return f"{fence}text\n{printable(text)}\n{fence}"
-
-
 def race_markdown(race: RaceSnapshot) -> str:
-    header, *rows = (f"| {' | '.join(map(_inline, row))} |" for row in _table(race))
     parts = [
         "# Quantization race",
-        "\n".join(f"- {_inline(sentence)}" for sentence in conclusion(race)),
-        "\n".join([header, "|---|" + "--:|" * len(columns(errors=True)), *rows]),
+        "\n".join(f"- {markdown_inline(sentence)}" for sentence in conclusion(race)),
+        markdown_table(_table(race)),
         f"{LEGEND[0].upper()}{LEGEND[1:]}; ± is one standard error.",
         "## Prompt",
-        _fenced(race.prompt),
-        *(part for lane in race.lanes for part in (f"## {_inline(_about(lane))}", _fenced(_answer(lane)))),
+        markdown_fenced(race.prompt),
+        *(
+            part
+            for lane in race.lanes
+            for part in (f"## {markdown_inline(_about(lane))}", markdown_fenced(_answer(lane)))
+        ),
     ]
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
-def export_path(name: str) -> Path:
-    """Checked before the race, so that its minutes are not spent for nothing."""
-    path = Path(os.path.expanduser(name))  # noqa: PTH111
-    if path.suffix.lower() not in SUFFIXES:
-        raise BadInput(f"Cannot tell the format of {name}. End the name in {', '.join(SUFFIXES)}.")
-    if os.path.lexists(path):
-        raise BadInput(f"{name} exists already. Choose another name, or remove it.")
-    if not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
-        raise BadInput(f"Cannot write in {path.parent}. Create that folder, or choose another.")
-    return path
+def race_file(race: RaceSnapshot, suffix: str) -> str:
+    if suffix == ".svg":
+        from gputop_llm.tui.race_picture import race_svg
 
-
-def export(path: Path, race: RaceSnapshot, svg: str = "") -> None:
-    match path.suffix.lower():
-        case ".json":
-            content = json_text(race_json(race)) + "\n"
-        case ".md":
-            content = race_markdown(race)
-        case _:
-            content = svg
-    try:
-        with writing(export_path(str(path))) as partial:
-            partial.write_text(content, encoding="utf-8")
-    except OSError as error:
-        raise Problem(
-            f"Cannot write {path}: {error.strerror}. Free some space, or choose another folder."
-        ) from error
-
-
-def save_all(race: RaceSnapshot, svg: str) -> str:
-    stem = time.strftime("race-%Y%m%d-%H%M%S")
-    for suffix in SUFFIXES:
-        export(Path(stem + suffix), race, svg)
-    return f"Saved {stem}{', '.join(SUFFIXES)} in {Path.cwd()}"
+        return race_svg(race)
+    return json_text(race_json(race)) + "\n" if suffix == ".json" else race_markdown(race)

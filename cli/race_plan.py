@@ -10,7 +10,7 @@ from typing import NamedTuple, get_args
 from msgspec.structs import replace
 
 from gputop_llm.cli import options
-from gputop_llm.cli.prompt import read_text_file
+from gputop_llm.cli.text_files import read_text_file
 from gputop_llm.core.commands import KvPrecision, Load, Settings
 from gputop_llm.core.errors import BadInput
 

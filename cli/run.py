@@ -4,19 +4,19 @@ import argparse
 import contextlib
 import math
 import queue
-import shutil
-import sys
 import time
 
 from gputop_llm.cli import options
-from gputop_llm.cli.output import EXIT_FAILED, EXIT_INTERRUPTED, EXIT_USAGE, print_json, say
+from gputop_llm.cli.journal import Journal
+from gputop_llm.cli.output import EXIT_FAILED, EXIT_INTERRUPTED, EXIT_USAGE, StatusLine, print_json, say
 from gputop_llm.cli.prompt import read_prompt
 from gputop_llm.cli.run_json import run_json
-from gputop_llm.cli.run_text import print_explanation, print_probe, print_summary
+from gputop_llm.cli.run_text import print_figures
 from gputop_llm.cli.session import Session
 from gputop_llm.core import events as ev
 from gputop_llm.core.errors import BadInput
-from gputop_llm.core.text import one_line, printable
+from gputop_llm.core.state import Snapshot
+from gputop_llm.core.text import printable
 
 # Short enough that a one-second run still has a power figure.
 _INTERVAL_S = 0.25
@@ -36,7 +36,9 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     options.add_json(parser)
     parser.add_argument("--explain", action="store_true", help="show the arithmetic behind each verdict")
     parser.add_argument("--probe", action="store_true", help="test the decode verdict by experiment")
-    options.add_model_options(parser)
+    options.add_recording(parser)
+    options.add_loading(parser)
+    options.add_generation(parser)
     return parser.parse_args(argv)
 
 
@@ -46,7 +48,7 @@ class _Printer:
     def __init__(self, show_text: bool) -> None:
         self.events: queue.SimpleQueue[ev.Event] = queue.SimpleQueue()
         self._show_text = show_text
-        self._stage: str | None = None
+        self._status = StatusLine()
         self._mid_line = False
         self._notices: list[str] = []
 
@@ -61,7 +63,7 @@ class _Printer:
                     return
 
     def finish(self) -> None:
-        self._end_progress()
+        self._status.close()
         if self._mid_line:
             print(flush=True)
             self._mid_line = False
@@ -73,33 +75,19 @@ class _Printer:
             case ev.Token() | ev.RunEnded() if self._show_text and event.text:
                 print(printable(event.text), end="", flush=True)
                 self._mid_line = not event.text.endswith("\n")
-            case ev.Progress() if sys.stderr.isatty():
-                line = one_line(f"{event.stage}  {event.amount}")[: shutil.get_terminal_size().columns - 1]
-                print(f"\r{line}\x1b[K", end="", file=sys.stderr, flush=True)
-                self._stage = event.stage
-            case ev.Progress() if event.stage != self._stage:
-                say(event.stage)
-                self._stage = event.stage
+            case ev.Progress():
+                self._status.show(event.stage, event.amount)
             case ev.Notice():
                 self._notices.append(event.text)
             case ev.Loaded():
                 self.finish()
 
-    def _end_progress(self) -> None:
-        if self._stage and sys.stderr.isatty():
-            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
-        self._stage = None
 
-
-def main(argv: list[str]) -> int:
-    args = _parse(argv)
-    prompt = read_prompt(args)
-    if prompt is None:
-        raise BadInput("There is no prompt. Give -p TEXT, -p - for stdin, or --prompt-file FILE.")
+def _generate(args: argparse.Namespace, prompt: str, journal: Journal) -> tuple[Snapshot, bool]:
+    """The final state, and whether the user interrupted."""
     printer, interrupted = _Printer(show_text=not args.json), False
-    with Session(
-        options.load_request(args), options.settings(args), _INTERVAL_S, printer.events.put
-    ) as session:
+    load, settings = options.load_request(args), options.settings(args)
+    with Session(load, settings, _INTERVAL_S, printer.events.put, journal) as session:
         try:
             session.load(args.model)
             session.ask(prompt)
@@ -113,17 +101,23 @@ def main(argv: list[str]) -> int:
             session.stop()
             if session.snapshot().status in ("generating", "probing"):
                 printer.follow(ev.RunEnded, ev.ProbeEnded, patience=_CANCEL_GRACE_S)
-        snapshot = session.snapshot()
+        snapshot = session.end(interrupted)
     printer.finish()
+    return snapshot, interrupted
 
-    run = snapshot.latest_run
-    if args.json:
-        print_json(run_json(snapshot, run, interrupted, args.explain))
-    elif run:
-        print_summary(run)
-        if args.explain:
-            print_explanation(run)
-        print_probe(snapshot.probe, run)
+
+def main(argv: list[str]) -> int:
+    args = _parse(argv)
+    prompt = read_prompt(args)
+    if prompt is None:
+        raise BadInput("There is no prompt. Give -p TEXT, -p - for stdin, or --prompt-file FILE.")
+    with Journal("run", args) as journal:
+        snapshot, interrupted = _generate(args, prompt, journal)
+        run = snapshot.latest_run
+        if args.json:
+            print_json(run_json(snapshot, run, interrupted, args.explain))
+        elif run:
+            print_figures(run, args.explain, snapshot.probe)
     if snapshot.failure:
         say(f"gputop-llm: {snapshot.failure.message}")
         return EXIT_USAGE if snapshot.failure.bad_input else EXIT_FAILED

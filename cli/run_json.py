@@ -15,7 +15,7 @@ from gputop_llm.core.work import Part
 Json = dict[str, object]
 
 
-def _model(model: ModelInfo | None, requested: str | None) -> Json:
+def model_json(model: ModelInfo | None, requested: str | None) -> Json:
     shape = model.shape if model else None
     return {
         "name": model.name if model else requested,
@@ -119,8 +119,8 @@ def run_json(snapshot: Snapshot, run: Run | None, interrupted: bool, explained: 
     unfinished = "cancelled" if interrupted else "error"
     sections = explain(run) if run and explained else None
     return {
-        "model": _model(model, snapshot.requested),
-        "text": snapshot.turns[-1].answer if run and snapshot.turns else None,
+        "model": model_json(model, snapshot.requested),
+        "text": run and run.answer,
         "finish_reason": (run.finish_reason if run else None) or unfinished,
         "error": snapshot.failure and snapshot.failure.message,
         "prompt_tokens": run and run.prompt_tokens,

@@ -35,7 +35,7 @@ def _phase_rows(run: Run, phase: Phase) -> list[tuple[str, str]]:
     return [("" if position else phase.name, line) for position, line in enumerate(lines)]
 
 
-def print_summary(run: Run) -> None:
+def _print_summary(run: Run) -> None:
     model = run.model
     rows = [
         ("model", f"{model.name}, {model.precision}, on {model.device_names}"),
@@ -64,13 +64,13 @@ def print_summary(run: Run) -> None:
     print_rows(rows, sys.stderr)
 
 
-def print_explanation(run: Run) -> None:
+def _print_explanation(run: Run) -> None:
     for title, rows in explain(run):
         say(f"\n{title}")
         print_rows(rows, sys.stderr, indent="  ")
 
 
-def print_probe(steps: tuple[ProbeStep, ...], run: Run) -> None:
+def _print_probe(steps: tuple[ProbeStep, ...], run: Run) -> None:
     result = read_probe(steps, run.model, run.decode.verdict.bound)
     if result is None:
         return
@@ -87,3 +87,10 @@ def print_probe(steps: tuple[ProbeStep, ...], run: Run) -> None:
             bar = f"{bar[: column(least) - 1]}|{bar[column(least) :]}"
         say(f"{counted(tokens, 'token'):>13}  {bar}  {duration(seconds):>8}  roof {duration(least)}")
     print_rows([("result", result.conclusion)], sys.stderr, indent="  ")
+
+
+def print_figures(run: Run, explained: bool, probe: tuple[ProbeStep, ...]) -> None:
+    _print_summary(run)
+    if explained:
+        _print_explanation(run)
+    _print_probe(probe, run)

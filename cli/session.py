@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
+from gputop_llm.cli.journal import Journal
 from gputop_llm.core import events as ev
 from gputop_llm.core.commands import Cancel, Command, Generate, Load, Probe, Settings
 from gputop_llm.core.state import Snapshot, State
@@ -26,9 +27,12 @@ class Session:
         settings: Settings,
         interval: float,
         listener: Callable[[ev.Event], None] | None = None,
+        journal: Journal | None = None,
     ) -> None:
         self._load, self._settings, self._listener = load, settings, listener
-        self._state = State()
+        self._state, self._journal = State(), journal
+        if journal:
+            journal.on_failure = lambda message: self._publish(ev.Notice(time.monotonic(), message))
         self._lock = threading.RLock()
         self._worker: WorkerClient | None = None
         self._current: object = None
@@ -48,6 +52,12 @@ class Session:
 
     def snapshot(self) -> Snapshot:
         with self._lock:
+            return self._state.snapshot()
+
+    def end(self, interrupted: bool) -> Snapshot:
+        """The state at the very event on which the recording ends."""
+        with self._lock:
+            self._publish(ev.Ended(time.monotonic(), interrupted))
             return self._state.snapshot()
 
     def load(self, model: str) -> None:
@@ -124,6 +134,8 @@ class Session:
     def _publish(self, event: ev.Event) -> None:
         with self._lock:
             self._state.apply(event)
+            if self._journal:
+                self._journal.add(event)
             if self._listener:
                 self._listener(event)
             if self._state.status == "empty":

@@ -2,7 +2,8 @@
 
 from msgspec import Struct
 
-from gputop_llm.core.model import CPU
+from gputop_llm.core.conditions import Conditions
+from gputop_llm.core.model import CPU, ModelInfo
 from gputop_llm.core.run import Phase, Run
 from gputop_llm.core.units import counted, decimal, percent
 from gputop_llm.core.verdict import Demand, Roofline
@@ -87,18 +88,18 @@ def _throttle(phase: Phase) -> Cause | None:
     return Cause("throttle", f"The GPU is throttled{slowed} ({', '.join(reasons)}): {remedy} {help_}.", minor)
 
 
-def _neighbours(run: Run, phase: Phase) -> Cause | None:
-    seen = phase.conditions
+def neighbours(model: ModelInfo, seen: Conditions) -> Cause | None:
     if seen.other_processes:
         others = counted(seen.other_processes, "other process")
         return Cause("other_process", f"The GPU is shared with {others}: any work there slows this run.")
-    threads = run.model.threads or 1
-    if not run.model.gpus and seen.worker_cpu_pct is not None and seen.other_cpu_cores is not None:
+    threads = model.threads or 1
+    if not model.gpus and seen.worker_cpu_pct is not None and seen.other_cpu_cores is not None:
         had = seen.worker_cpu_pct / 100 / threads
         if had < 0.8 and seen.other_cpu_cores >= 0.5:
             return Cause(
                 "other_process",
-                f"Other work left the model {percent(had)} of its CPU time: stopping it would help.",
+                f"Other work left the model {percent(round(had, 1))} of its CPU time: stopping it would "
+                "help.",
             )
     return None
 
@@ -154,7 +155,7 @@ def causes(run: Run, phase: Phase) -> list[Cause]:
         _kv_reads(phase),
         _throttle(phase),
         _host_thread(run, phase),
-        _neighbours(run, phase),
+        neighbours(run.model, phase.conditions),
         _layer_split(run, phase),
     )
     return [cause for cause in found if cause]

@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from gputop_llm.core.model import EngineName, Rates
+from gputop_llm.core.sweep import Cell
 
 DEFAULT_CONTEXT = 4096
 DEFAULT_MAX_TOKENS = 512
@@ -75,8 +76,15 @@ class Compare(Struct, frozen=True, tag=True):
     is_reference: bool
 
 
+class Measure(Struct, frozen=True, tag=True):
+    """One cell of a bench. Its cache replaces the conversation's, so no Generate may follow."""
+
+    cell: Cell
+    repeats: int
+
+
 class Cancel(Struct, frozen=True, tag=True):
     pass
 
 
-Command = Load | Generate | Probe | Score | Compare | Cancel
+Command = Load | Generate | Probe | Score | Compare | Measure | Cancel

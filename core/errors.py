@@ -4,6 +4,15 @@
 class Problem(Exception):
     """The run failed. The message names the cause and the fix."""
 
+    def __init__(self, message: str, quote: str = "") -> None:
+        """`quote` is the part of the message that came from a template or a server."""
+        super().__init__(message)
+        self.quote = quote
+
 
 class BadInput(Problem):
     """What the user asked for cannot work as given."""
+
+
+class LateProblem(Problem):
+    """The result is printed already, but something that follows it failed."""

@@ -1,18 +1,24 @@
-"""What happens, stamped where it happens with the system-wide monotonic clock."""
+"""What happens, stamped where it happens with the system-wide monotonic clock.
+
+Recordings store these, so a name, a field or a default never changes; a new field needs a default.
+"""
 
 from typing import Literal
 
 from msgspec import Struct
 
+from gputop_llm.core.commands import Load
 from gputop_llm.core.model import ModelInfo
 from gputop_llm.core.quality import Quality, TokenDiff
 from gputop_llm.core.readings import Gpu, Host
+from gputop_llm.core.sweep import Cell, Count, Limits
+from gputop_llm.core.trial import Stream
 from gputop_llm.core.units import out_of, percent
 
 FinishReason = Literal["length", "stop", "cancelled", "error"]
 
 
-class Stamped(Struct, frozen=True, tag=True):
+class Stamped(Struct, frozen=True, tag=True, omit_defaults=True):
     t: float
 
 
@@ -55,6 +61,8 @@ class Failed(Stamped, frozen=True):
     bad_input: bool = False
     fatal: bool = False
     """The worker is gone, and the model with it."""
+    quote: str = ""
+    """The part of the message that is a template's or a server's, and so may repeat the prompt."""
 
 
 class Cleared(Stamped, frozen=True):
@@ -69,7 +77,7 @@ class Asked(Stamped, frozen=True):
 class RunStarted(Stamped, frozen=True):
     """Stamped when the worker took the request, before the template and the tokenizer."""
 
-    prompt_tokens: int
+    prompt_tokens: Count
 
 
 class Prefilling(Stamped, frozen=True):
@@ -78,8 +86,8 @@ class Prefilling(Stamped, frozen=True):
 
 
 class Prefilled(Stamped, frozen=True):
-    tokens: int
-    cached: int
+    tokens: Count
+    cached: Count
     seconds: float
 
 
@@ -100,7 +108,7 @@ class ProbeStarted(Stamped, frozen=True):
 
 
 class ProbeStep(Stamped, frozen=True):
-    tokens: int
+    tokens: Count
     seconds: float
 
 
@@ -123,6 +131,9 @@ class LaneStarted(Stamped, frozen=True):
 class ScoringStarted(Stamped, frozen=True):
     """The lane's speed and memory are final."""
 
+    departs_at: int | None = None
+    """Stated, so that a recording without text keeps it."""
+
 
 class Scored(Stamped, frozen=True):
     quality: Quality | None
@@ -138,6 +149,48 @@ class RaceEnded(Stamped, frozen=True):
     stopped: bool
 
 
+class BenchStarted(Stamped, frozen=True):
+    load: Load
+    repeats: Count
+    limits: Limits
+    program_version: str
+    date: str
+
+
+class Planned(Stamped, frozen=True):
+    cells: tuple[Cell, ...]
+
+
+class CellStarted(Stamped, frozen=True):
+    """The events from here to the next cell are this cell's."""
+
+    index: int
+
+
+class WarmedUp(Stamped, frozen=True):
+    pass
+
+
+class Measured(Stamped, frozen=True):
+    """One repeat."""
+
+    streams: tuple[Stream, ...]
+
+
+class CellEnded(Stamped, frozen=True):
+    pass
+
+
+class BenchEnded(Stamped, frozen=True):
+    stopped: bool
+
+
+class Ended(Stamped, frozen=True):
+    """The last event of a whole recording."""
+
+    interrupted: bool = False
+
+
 class Sample(Stamped, frozen=True):
     gpus: tuple[Gpu, ...]
     host: Host
@@ -148,4 +201,7 @@ Event = (
     LoadStarted | Progress | Loaded | Unloaded | Notice | Failed | Cleared | Asked | RunStarted | Prefilling
     | Prefilled | Token | RunEnded | ProbeStarted | ProbeStep | ProbeEnded | Sample
     | RaceStarted | LaneStarted | ScoringStarted | Scored | Compared | RaceEnded
+    | BenchStarted | Planned | CellStarted | WarmedUp | Measured | CellEnded | BenchEnded | Ended
 )  # fmt: skip
+JOB_STARTS = (RaceStarted, BenchStarted)
+JOB_ENDS = (RaceEnded, BenchEnded)

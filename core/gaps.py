@@ -1,7 +1,7 @@
 """The time between tokens: its spread, and where in the run the slow ones fell."""
 
 import math
-from bisect import bisect_right, insort
+from bisect import bisect_right
 
 from msgspec import Struct
 
@@ -40,22 +40,24 @@ class Gaps:
     """Holds one float per token of one run, so the context length bounds it."""
 
     def __init__(self) -> None:
-        self._sorted: list[float] = []
+        self._gaps: list[float] = []
         self._timeline: list[tuple[float, float]] = []
         self._per_slot = 1
 
     def add(self, elapsed: float, gap: float) -> None:
-        if len(self._sorted) % self._per_slot:
+        if len(self._gaps) % self._per_slot:
             self._timeline[-1] = _longer(self._timeline[-1], (elapsed, gap))
         else:
             if len(self._timeline) == TIMELINE_SLOTS:
                 self._timeline = list(map(_longer, self._timeline[::2], self._timeline[1::2]))
                 self._per_slot *= 2
             self._timeline.append((elapsed, gap))
-        insort(self._sorted, gap)
+        self._gaps.append(gap)
 
     def spread(self) -> Spread | None:
-        gaps, count = self._sorted, len(self._sorted)
+        # Sorted only when asked, and then nearly in order already: a replay stays linear in its length.
+        self._gaps.sort()
+        gaps, count = self._gaps, len(self._gaps)
         if not gaps:
             return None
         median = (gaps[count // 2] + gaps[(count - 1) // 2]) / 2

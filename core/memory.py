@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from gputop_llm.core.events import Sample
 from gputop_llm.core.model import CPU, ModelInfo, Placement
 from gputop_llm.core.readings import sum_of_all
 from gputop_llm.core.state import Snapshot
@@ -22,22 +23,24 @@ class MemoryUse(Struct, frozen=True):
     free: int
 
 
-def _readings(snapshot: Snapshot, place: Placement) -> tuple[int | None, int | None, int | None]:
+def _readings(
+    sample: Sample | None, pid: int | None, place: Placement
+) -> tuple[int | None, int | None, int | None]:
     """Used, total, and our process's part."""
-    if snapshot.sample is None:
+    if sample is None:
         return None, None, None
     if place.device == CPU:
-        host = snapshot.sample.host
+        host = sample.host
         return host.memory_used_bytes, host.memory_total_bytes, host.worker_memory_bytes
-    for gpu in snapshot.sample.gpus:
+    for gpu in sample.gpus:
         if gpu.uuid == place.device:
-            ours = gpu.split_processes(snapshot.worker_pid)[0]
+            ours = gpu.split_processes(pid)[0]
             return gpu.memory_used_bytes, gpu.memory_total_bytes, ours.memory_bytes if ours else None
     return None, None, None
 
 
 def _use(snapshot: Snapshot, model: ModelInfo, place: Placement) -> MemoryUse | None:
-    used, total, ours = _readings(snapshot, place)
+    used, total, ours = _readings(snapshot.sample, snapshot.worker_pid, place)
     if model.shape is None or used is None or total is None:
         return None
     part = Part(model.shape, place.layers, place.head)
@@ -67,8 +70,8 @@ def memory_use(snapshot: Snapshot) -> list[MemoryUse]:
     return [use for place in model.placements if (use := _use(snapshot, model, place))] if model else []
 
 
-def worker_bytes(snapshot: Snapshot) -> int | None:
+def held_bytes(model: ModelInfo | None, sample: Sample, pid: int | None) -> int | None:
     """What our process holds on all the model's devices."""
-    places = snapshot.model.placements if snapshot.model else ()
-    total = sum_of_all(_readings(snapshot, place)[2] for place in places)
+    places = model.placements if model else ()
+    total = sum_of_all(_readings(sample, pid, place)[2] for place in places)
     return None if total is None else round(total)

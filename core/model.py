@@ -1,8 +1,8 @@
 """A loaded model: what it is and where it runs."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from gputop_llm.core.shape import ModelShape
 from gputop_llm.core.units import decimal
@@ -68,9 +68,15 @@ class ModelInfo(Struct, frozen=True):
     kv_element_bytes: float = 2
     kv_traffic_bytes: float = 2
     """Bytes moved per cached element in a step; more than is stored if the engine expands its cache."""
-    prefill_chunk: int = 512
+    prefill_chunk: Annotated[int, Meta(ge=16)] = 512
     prefill_has_logits: bool = True
     engine_reason: str = ""
+    driver: str | None = None
+
+    def __post_init__(self) -> None:
+        layers = range(len(self.shape.layers)) if self.shape else None
+        if layers is not None and any(n not in layers for place in self.placements for n in place.layers):
+            raise ValueError("a device holds a layer that the model lacks")
 
     @property
     def gpus(self) -> tuple[str, ...]:

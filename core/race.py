@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from gputop_llm.core import events as ev
-from gputop_llm.core.memory import worker_bytes
+from gputop_llm.core.memory import held_bytes
 from gputop_llm.core.quality import Quality, TokenDiff, mean_and_error
 from gputop_llm.core.run import Run
 from gputop_llm.core.state import Snapshot, State
@@ -87,6 +87,9 @@ class _LaneFold:
         self.tokens: list[tuple[float, str]] = []
         self._state = State()
         self._started_t = 0.0
+        self._loaded: ev.Loaded | None = None
+        self._departs_at: int | None = None
+        self._final: Lane | None = None
         self._progress: ev.Progress | None = None
         self._memory: int | None = None
         self._quality: Quality | None = None
@@ -100,16 +103,19 @@ class _LaneFold:
         match event:
             case ev.Progress():
                 self._progress = event
+            case ev.Loaded():
+                self._loaded = event
             case ev.RunStarted():
                 self.status, self._started_t, self._progress = "streaming", event.t, None
             case ev.Token():
                 self.tokens.append((event.t - self._started_t, event.text))
             case ev.Sample() if self.status == "streaming":
-                self._memory = max(
-                    filter(None, (self._memory, worker_bytes(self._state.snapshot()))), default=None
+                held = (
+                    held_bytes(self._loaded.model, event, self._loaded.worker_pid) if self._loaded else None
                 )
+                self._memory = max(filter(None, (self._memory, held)), default=None)
             case ev.ScoringStarted():
-                self.status = "scoring"
+                self.status, self._departs_at = "scoring", event.departs_at
             case ev.Scored():
                 self._quality, self._note = event.quality, event.missing
             case ev.Compared():
@@ -129,13 +135,19 @@ class _LaneFold:
             self._state.apply(ev.Unloaded(t))
 
     def view(self, reference: str | None) -> Lane:
+        if self._final:
+            return self._final
         snapshot = self._state.snapshot()
         stopped = bool(snapshot.run and snapshot.run.finish_reason == "stop")
-        departs_at = None if reference is None else departure(self.tokens, reference, stopped)
-        return Lane(
+        departs_at = self._departs_at
+        if departs_at is None and reference is not None:
+            departs_at = departure(self.tokens, reference, stopped)
+        lane = Lane(
             self.label, self.status, snapshot, self._progress, tuple(self.tokens), departs_at, self._memory,
             self._quality, self._diffs, self._note,
         )  # fmt: skip
+        self._final = lane if self.status == "done" else None
+        return lane
 
 
 class RaceState:

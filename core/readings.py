@@ -19,7 +19,7 @@ class GpuProcess(Struct, frozen=True):
     graphics: bool = False
 
 
-class Gpu(Struct, frozen=True):
+class Gpu(Struct, frozen=True, omit_defaults=True):
     """A card, or a MIG slice of the card with the same index."""
 
     index: int

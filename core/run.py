@@ -12,6 +12,8 @@ from gputop_llm.core.model import ModelInfo
 from gputop_llm.core.verdict import Demand, Roofline, SteadyLabel, Verdict, from_counting
 
 PhaseName = Literal["prefill", "decode"]
+# A string costs 50 bytes before its first character, so tokens are joined in runs of this many.
+_LOOSE_PIECES = 256
 
 
 class Phase(Struct, frozen=True):
@@ -57,6 +59,15 @@ class Phase(Struct, frozen=True):
         return amount / self.seconds if self.seconds and self.seconds > 0 else None
 
 
+def judged_phase(
+    name: PhaseName, tokens: int, seconds: float, demand: Demand | None, conditions: Conditions
+) -> Phase:
+    verdict = from_counting(demand, seconds)
+    if verdict.bound == "unknown" and conditions.counters.bound != "unknown":
+        verdict = conditions.counters
+    return Phase(name, tokens, seconds, demand, verdict, conditions)
+
+
 class Run(Struct, frozen=True):
     number: int
     model: ModelInfo
@@ -70,6 +81,7 @@ class Run(Struct, frozen=True):
     decode: Phase
     spread: Spread | None
     finish_reason: FinishReason | None
+    answer: str
 
     @property
     def context_used(self) -> int:
@@ -87,9 +99,11 @@ class RunTally:
         self._gaps = Gaps()
         self._label = SteadyLabel()
         self._conditions = {name: ConditionsTally(model, pid) for name in ("prefill", "decode")}
-        self._prefill = Phase("prefill")
+        self.prefill = Phase("prefill")
         self.prefilled_tokens = 0
         self.tokens = 0
+        self._passages: list[str] = []
+        self._pieces: list[str] = []
         self.started_t = self.last_token_t = start.t
 
     def prefilled(self, event: Prefilled) -> None:
@@ -97,13 +111,14 @@ class RunTally:
         self.prefilled_tokens = self._start.prompt_tokens
         if event.tokens > 0:
             demand = self._roofline.prefill(event.tokens, event.cached)
-            self._prefill = self._phase("prefill", event.tokens, event.seconds, demand)
+            self.prefill = self._phase("prefill", event.tokens, event.seconds, demand)
 
     def token(self, event: Token) -> None:
         if self._first_token_t is None:
             self._first_token_t = event.t
         else:
             self._gaps.add(event.t - self._start.t, event.t - self.last_token_t)
+        self.add_text(event.text)
         self.tokens += 1
         self.last_token_t = event.t
 
@@ -114,13 +129,19 @@ class RunTally:
             self._conditions["prefill"].add(previous, sample)
         self._label.update(sample.t, self._decode().verdict.bound)
 
-    def view(self, finish_reason: FinishReason | None = None) -> Run:
+    def live_decode(self) -> Phase:
+        """Its label is held steady, and waits for a sample: the first few tokens are too few to judge by."""
         decode = self._decode()
-        if finish_reason is None and self._label.bound != "unknown":
-            decode = replace(decode, verdict=replace(decode.verdict, bound=self._label.bound))
-        elif finish_reason is None:
-            # The first few tokens are too few to judge by: the label waits for the next sample.
-            decode = replace(decode, verdict=replace(decode.verdict, bound="unknown"))
+        return replace(decode, verdict=replace(decode.verdict, bound=self._label.bound))
+
+    def add_text(self, text: str) -> None:
+        self._pieces.append(text)
+        if len(self._pieces) >= _LOOSE_PIECES:
+            self._passages.append("".join(self._pieces))
+            self._pieces.clear()
+
+    def view(self, finish_reason: FinishReason | None = None) -> Run:
+        decode = self._decode() if finish_reason else self.live_decode()
         return Run(
             number=self._number,
             model=self._model,
@@ -130,10 +151,11 @@ class RunTally:
             cached_tokens=self._prefilled.cached if self._prefilled else 0,
             generated_tokens=self.tokens,
             ttft_s=None if self._first_token_t is None else self._first_token_t - self._start.t,
-            prefill=self._prefill,
+            prefill=self.prefill,
             decode=decode,
             spread=self._gaps.spread(),
             finish_reason=finish_reason,
+            answer="".join([*self._passages, *self._pieces]),
         )
 
     def _decode(self) -> Phase:
@@ -145,8 +167,4 @@ class RunTally:
         return self._phase("decode", steps, self.last_token_t - self._first_token_t, demand)
 
     def _phase(self, name: PhaseName, tokens: int, seconds: float, demand: Demand | None) -> Phase:
-        conditions = self._conditions[name].conditions()
-        verdict = from_counting(demand, seconds)
-        if verdict.bound == "unknown" and conditions.counters.bound != "unknown":
-            verdict = conditions.counters
-        return Phase(name, tokens, seconds, demand, verdict, conditions)
+        return judged_phase(name, tokens, seconds, demand, self._conditions[name].conditions())

@@ -63,7 +63,6 @@ class State:
         self._notice: str | None = None
         self._turns: list[Turn] = []
         self._replaced: Turn | None = None
-        self._answer: list[str] = []
         self._tally: RunTally | None = None
         self._charted = (0, 0.0)
         self._ended_uncharted = False
@@ -83,7 +82,6 @@ class State:
         match event:
             case ev.Token() if self._tally:
                 self._tally.token(event)
-                self._answer.append(event.text)
                 if self._tally.tokens == 1:
                     self._charted = (1, event.t)
             case ev.Sample():
@@ -120,11 +118,11 @@ class State:
                 self._tally.prefilled_tokens = event.done
             case ev.Prefilled() if self._tally:
                 self._tally.prefilled(event)
-                prefill = self._tally.view().prefill
+                prefill = self._tally.prefill
                 self._extend_trail(prefill)
                 self._history.relabel_since(self._tally.started_t, prefill.verdict.bound)
             case ev.RunEnded() if self._tally:
-                self._answer.append(event.text)
+                self._tally.add_text(event.text)
                 self._end_run(event.reason)
             case ev.ProbeStarted() if self.status == "ready":
                 self.status, self._probe, self._failure = "probing", [], None
@@ -137,8 +135,7 @@ class State:
         run, turns = self._last_run, tuple(self._turns)
         if self._tally:
             run = self._tally.view()
-            self._answer = ["".join(self._answer)]
-            turns = (*turns[:-1], Turn(run.prompt, self._answer[0]))
+            turns = (*turns[:-1], Turn(run.prompt, run.answer))
         return Snapshot(
             status=self.status,
             requested=self._requested,
@@ -174,13 +171,13 @@ class State:
         if self._tally is None:
             return
         run = self._tally.view(reason)
-        self._turns[-1] = Turn(run.prompt, "".join(self._answer))
+        self._turns[-1] = Turn(run.prompt, run.answer)
         self._runs.append(run)
         self._extend_trail(run.decode)
         # A run shorter than the sampling interval still gets its point on the charts.
         self._ended_uncharted = self._charted[0] <= 1
         self._last_run, self._context_used = run, run.context_used
-        self._tally, self._answer, self.status = None, [], "ready"
+        self._tally, self.status = None, "ready"
 
     def _sampled(self, sample: ev.Sample) -> None:
         for gpu in sample.gpus:
@@ -189,11 +186,11 @@ class State:
         bound: Bound | None = None
         if self._tally:
             self._tally.sampled(self._sample, sample)
-            run = self._tally.view()
+            decode = self._tally.live_decode()
             # The prefill's colour is due once, even if it ended before this sample.
-            bound = run.decode.verdict.bound if self._charted[0] > 1 else run.prefill.verdict.bound
+            bound = (decode if self._charted[0] > 1 else self._tally.prefill).verdict.bound
             tok_s = self._recent_rate(self._tally)
-            self._extend_trail(run.decode)
+            self._extend_trail(decode)
         elif self._ended_uncharted and self._last_run:
             tok_s, bound = self._last_run.decode.tok_s, self._last_run.decode.verdict.bound
         else:

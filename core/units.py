@@ -74,3 +74,8 @@ def binary(size: float | None) -> str:
     if 0 < size < 2**20:
         return "<1 MiB"
     return f"{size / 2**20:,.0f} MiB" if size < GIB else f"{size / GIB:.1f} GiB"
+
+
+def clock(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes // 60}:{minutes % 60:02}:{rest:02}" if minutes >= 60 else f"{minutes}:{rest:02}"

@@ -124,9 +124,9 @@ class Roofline:
     def decode(self, context: float, steps: int = 1, batch: int = 1) -> Demand | None:
         return self._demand(lambda part: part.decode(context, steps, batch))
 
-    def prefill(self, tokens: int, cached: int = 0) -> Demand | None:
+    def prefill(self, tokens: int, cached: int = 0, batch: int = 1) -> Demand | None:
         chunk, logits = self._model.prefill_chunk, self._model.prefill_has_logits
-        return self._demand(lambda part: part.prefill(tokens, cached, chunk, logits))
+        return self._demand(lambda part: part.prefill(tokens, cached, chunk, logits, batch))
 
     def step(self, tokens: int) -> Demand | None:
         """One pass over `tokens` tokens of an empty context, with logits for the last."""

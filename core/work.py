@@ -78,19 +78,22 @@ class Part:
             tokens * self._attention_flops(context, end),
         )
 
-    def prefill(self, tokens: int, cached: int = 0, chunk: int = 512, logits: bool = True) -> Work:
-        """`tokens` new tokens after `cached` ones. Each chunk reads the layers and the cache once."""
+    def prefill(
+        self, tokens: int, cached: int = 0, chunk: int = 512, logits: bool = True, batch: int = 1
+    ) -> Work:
+        """Per stream, `tokens` new tokens after `cached` ones. A chunk reads the layers and caches once."""
         weight_bytes = kv_bytes = 0.0
-        for start in range(0, tokens, chunk):
-            size = min(chunk, tokens - start)
-            weight_bytes += self._layer_bytes(size)
+        each = max(1, chunk // batch)
+        for start in range(0, tokens, each):
+            size = min(each, tokens - start)
+            weight_bytes += self._layer_bytes(batch * size)
             kv_bytes += self._kv_bytes(cached + start + size, cached + start + size)
         head = self._head if logits and tokens else Weights()
         return Work(
             weight_bytes + head.bytes,
-            kv_bytes,
-            tokens * self._layer_flops() + 2 * head.matrix_parameters,
-            tokens * self._attention_flops(cached, cached + tokens),
+            batch * kv_bytes,
+            batch * (tokens * self._layer_flops() + 2 * head.matrix_parameters),
+            batch * tokens * self._attention_flops(cached, cached + tokens),
         )
 
     def _layer_bytes(self, tokens: int) -> float:

@@ -26,6 +26,18 @@ class Arrays(NamedTuple):
     """Gives FP32 on the device of its second argument."""
 
 
+class Batch(Protocol):
+    """Streams that advance together, each with its own cache."""
+
+    warm_up_steps: int
+
+    def prepare(self, contexts: list[list[int]]) -> None:
+        """Leave each stream's cache holding just these tokens. They are of one length, which may be zero."""
+
+    def run(self, prompts: list[list[int]], tokens: int) -> Iterator[None]:
+        """Greedy, past any stop token. Yields each time that every stream has one more token."""
+
+
 class Engine(Protocol):
     """Creating one loads the model and warms it up."""
 
@@ -53,6 +65,9 @@ class Engine(Protocol):
 
     def time_step(self, tokens: int) -> float:
         """Seconds for one pass over that many tokens, from an empty cache."""
+
+    def open_batch(self, streams: int, length: int) -> Batch:
+        """Frees the engine's own cache, or the last batch's, so that the memory in use is this batch's."""
 
     def measure_gpu(self, device: str) -> Rates:
         """The roofs of the GPU of one of its placements."""

@@ -7,10 +7,10 @@ import signal
 from gputop_llm.core.errors import Problem
 
 OUT_OF_VRAM = (
-    "Out of GPU memory. Use a smaller --context, --kv q8, a model with fewer bits, or more GPUs; "
+    "Out of GPU memory. Use a smaller --context or --batch, --kv q8, a model with fewer bits, or more GPUs; "
     "`gputop-llm gpus` shows what else holds memory."
 )
-OUT_OF_RAM = "Out of memory. Use a smaller --context or a model with fewer bits."
+OUT_OF_RAM = "Out of memory. Use a smaller --context or --batch, or a model with fewer bits."
 _VRAM_SIGNS = re.compile(
     r"(CUDA|HIP|GPU)[^\n]*out of memory|Insufficient VRAM|cudaMalloc failed"
     r"|OutOfDeviceMemory|CUBLAS_STATUS_ALLOC_FAILED",

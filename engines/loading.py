@@ -19,7 +19,7 @@ from gputop_llm.sensors.nvml import Nvml
 
 def load_model(load: Load, report: Report, notify: Callable[[str], None]) -> Engine:
     with Nvml() as nvml:
-        gpus = nvml.read()
+        gpus, driver = nvml.read(), nvml.driver_version()
     spec = with_exl2_branch(parse_spec(load.model))
 
     @cache
@@ -52,6 +52,9 @@ def load_model(load: Load, report: Report, notify: Callable[[str], None]) -> Eng
     if engine.template:
         engine.template.prepare()
     engine.info = replace(
-        engine.info, placements=with_roofs(engine, load, gpus, report), engine_reason=choice.reason
+        engine.info,
+        placements=with_roofs(engine, load, gpus, report),
+        engine_reason=choice.reason,
+        driver=driver,
     )
     return engine

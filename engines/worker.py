@@ -11,7 +11,7 @@ from typing import BinaryIO
 from msgspec.structs import replace
 
 from gputop_llm.core import events as ev
-from gputop_llm.core.commands import Cancel, Command, Compare, Generate, Load, Probe, Score
+from gputop_llm.core.commands import Cancel, Command, Compare, Generate, Load, Measure, Probe, Score
 from gputop_llm.core.errors import BadInput, Problem
 from gputop_llm.engines import lifetime
 from gputop_llm.engines.engine import Engine
@@ -19,6 +19,7 @@ from gputop_llm.engines.failures import explain_exception
 from gputop_llm.engines.loading import load_model
 from gputop_llm.engines.probe import probe_steps
 from gputop_llm.engines.protocol import decode_command, encode
+from gputop_llm.engines.trials import measure_cell
 from gputop_llm.models.chat import plain_text
 
 _PROGRESS_GAP_S = 0.05
@@ -40,7 +41,7 @@ class Worker:
             try:
                 self._handle(command)
             except BadInput as error:
-                self.emit(ev.Failed(time.monotonic(), str(error), bad_input=True, fatal=not self._engine))
+                self.emit(ev.Failed(time.monotonic(), str(error), True, not self._engine, error.quote))
                 if not self._engine:
                     return
             except Exception as error:
@@ -91,6 +92,9 @@ class Worker:
                 for tokens, seconds in probe_steps(self._engine, self._cancelled):
                     self.emit(ev.ProbeStep(time.monotonic(), tokens, seconds))
                 self.emit(ev.ProbeEnded(time.monotonic()))
+            case Measure() if self._engine:
+                for event in measure_cell(self._engine, command, self._report):
+                    self.emit(event)
             case Score() | Compare() if self._engine:
                 self.emit(self._score(self._engine, command))
 

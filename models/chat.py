@@ -62,4 +62,6 @@ class ChatTemplate:
         try:
             return self._compiled.render(messages=messages, add_generation_prompt=True, **self._tokens)
         except Exception as error:
-            raise BadInput(f"The model's chat template failed: {error}. Use --raw to skip it.") from error
+            raise BadInput(
+                f"The model's chat template failed: {error}. Use --raw to skip it.", str(error)
+            ) from error

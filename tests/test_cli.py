@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from benchmarks.gpu_check.bench import wait_until
-from gputop_llm.cli.prompt import MAX_BYTES, decode_text
+from gputop_llm.cli.text_files import MAX_BYTES, decode_text
 from gputop_llm.core.commands import Generate, Settings, Turn
 from gputop_llm.core.errors import BadInput
 from gputop_llm.models.chat import ChatTemplate

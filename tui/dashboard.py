@@ -1,22 +1,23 @@
 """The main screen: its panels, and what its keys do."""
 
+from collections.abc import Callable
 from typing import ClassVar
 
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
-from textual.containers import Container, Horizontal
-from textual.widgets import Footer, Label
+from textual.containers import Container
 
 from gputop_llm.core.state import Snapshot
 from gputop_llm.tui import draw_analysis, draw_charts, draw_devices, draw_runs, draw_verdict
-from gputop_llm.tui.controller import Controller, RaceController
+from gputop_llm.tui.bench_screen import BenchScreen
+from gputop_llm.tui.controller import Controller
 from gputop_llm.tui.detail import Detail
-from gputop_llm.tui.help import DASHBOARD_TERMS, help_page
+from gputop_llm.tui.help import DASHBOARD_TERMS, help_screen
+from gputop_llm.tui.job_dialog import BENCH_HINT, RACE_HINT, Job, JobDialog, bench_suggestion, race_suggestion
 from gputop_llm.tui.live import LiveScreen
 from gputop_llm.tui.panel import Draw, Drawing, Panel
 from gputop_llm.tui.picker import Picker
 from gputop_llm.tui.prompt_box import PromptBox
-from gputop_llm.tui.race_dialog import RaceDialog
 from gputop_llm.tui.race_screen import RaceScreen
 from gputop_llm.tui.transcript import Transcript
 
@@ -34,6 +35,7 @@ def _verdicts(snapshot: Snapshot) -> object:
 
 class Dashboard(LiveScreen):
     AUTO_FOCUS = ""
+    LIVE_ONLY = ("stop", "rerun", "clear", "pick", "race", "bench", "save")
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding(
             "escape", "stop", "stop", tooltip="Stop the answer or the load; when idle, leave the prompt box"
@@ -45,7 +47,7 @@ class Dashboard(LiveScreen):
             key_display="^r",
             tooltip="Run the last prompt again, with nothing cached",
         ),
-        Binding("ctrl+n,n", "clear", "new", key_display="^n", tooltip="Start a fresh conversation"),
+        Binding("ctrl+n,n", "clear", "new", show=False, tooltip="Start a fresh conversation"),
         Binding(
             "ctrl+o,o",
             "pick",
@@ -54,10 +56,11 @@ class Dashboard(LiveScreen):
             tooltip="Load a model; the conversation stays, for a rerun",
         ),
         Binding("f2", "race", "race", tooltip="Race quantizations; the model is unloaded meanwhile"),
+        Binding("f3", "bench", "bench", tooltip="Sweep lengths, depth and batch size, in a fresh worker"),
         Binding(
             "f5,e", "explain", "explain", key_display="f5", tooltip="Show the arithmetic behind the verdicts"
         ),
-        Binding("f6,p", "probe", "probe", key_display="f6", tooltip="Test the decode verdict by experiment"),
+        Binding("f6,p", "probe", "probe", show=False, tooltip="Test the decode verdict by experiment"),
         Binding("f7,l", "runs", "runs", show=False, tooltip="List this sitting's runs"),
         Binding(
             "f8,g",
@@ -79,6 +82,9 @@ class Dashboard(LiveScreen):
             "focus",
             show=False,
             tooltip="Switch between the prompt and the output, which scrolls",
+        ),
+        Binding(
+            "ctrl+s,s", "save", "save", show=False, tooltip="Save what has happened so far, for `replay`"
         ),
         Binding("f1,question_mark,h", "help", "help", key_display="f1", tooltip="Show this page"),
         Binding("q", "app.quit", "quit", show=False, tooltip="Quit"),
@@ -108,10 +114,7 @@ class Dashboard(LiveScreen):
         yield Panel(draw_runs.runs, "runs", lambda snapshot: snapshot.runs[-1:])
         yield Panel(self._draw_devices, "devices", _sampled)
         yield Panel(draw_verdict.message, "message", lambda snapshot: (snapshot.failure, snapshot.notice))
-        with Horizontal(id="prompt-row"):
-            yield Label("> ")
-            yield self._prompt
-        yield Footer(compact=True, show_command_palette=False)
+        yield from self.bottom_rows(self._prompt)
 
     def _draw_devices(self, snapshot: Snapshot, width: int, _: int) -> Drawing:
         height = self.app.size.height
@@ -126,7 +129,7 @@ class Dashboard(LiveScreen):
         self.set_class(snapshot.run is None, "no-run")
         self.set_class(not snapshot.turns, "no-turns")
         self.set_class(not snapshot.runs, "no-runs")
-        if self._prompt.disabled != empty or (not empty and self.focused is None):
+        if self.replay_bar is None and (self._prompt.disabled != empty or not (empty or self.focused)):
             self._prompt.disabled = empty
             self.set_focus(None if empty else self._prompt)
             self.refresh_bindings()
@@ -138,7 +141,8 @@ class Dashboard(LiveScreen):
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         """With no model, the footer drops the keys that need one."""
-        return action not in ("stop", "rerun", "explain", "probe") or not self._prompt.disabled
+        possible = action not in ("stop", "rerun", "explain", "probe") or not self._prompt.disabled
+        return possible and super().check_action(action, parameters)
 
     def on_prompt_box_sent(self, event: PromptBox.Sent) -> None:
         if self._controller.snapshot().status != "ready":
@@ -164,18 +168,29 @@ class Dashboard(LiveScreen):
 
         self.app.push_screen(Picker(self._recent, self._controller.cached_models()), load)
 
-    def action_race(self) -> None:
+    def _hand_over(self, dialog: JobDialog[Job], screen: Callable[[Job], LiveScreen]) -> None:
         before = self._controller.snapshot()
 
         def reload(_: None) -> None:
             if before.status != "empty" and before.requested:
                 self._controller.load(before.requested)
 
-        def start(race: RaceController | None) -> None:
-            if race:
-                self.app.push_screen(RaceScreen(race), reload)
+        def start(job: Job | None) -> None:
+            if job is not None:
+                self.app.push_screen(screen(job), reload)
 
-        self.app.push_screen(RaceDialog(self._controller), start)
+        self.app.push_screen(dialog, start)
+
+    def action_race(self) -> None:
+        suggestion = race_suggestion(self._controller.snapshot())
+        self._hand_over(JobDialog("Race", suggestion, RACE_HINT, self._controller.open_race), RaceScreen)
+
+    def action_bench(self) -> None:
+        suggestion = bench_suggestion(self._controller.snapshot())
+        self._hand_over(JobDialog("Bench", suggestion, BENCH_HINT, self._controller.open_bench), BenchScreen)
+
+    def action_save(self) -> None:
+        self.report(self._controller.save)
 
     def _open(self, *drawings: Draw[Snapshot]) -> None:
         self.app.push_screen(Detail(self._controller.snapshot, *drawings))
@@ -184,7 +199,8 @@ class Dashboard(LiveScreen):
         self._open(draw_analysis.explanation)
 
     def action_probe(self) -> None:
-        self._controller.probe()
+        if self.replay_bar is None:
+            self._controller.probe()
         self._open(draw_analysis.probe)
 
     def action_runs(self) -> None:
@@ -197,5 +213,4 @@ class Dashboard(LiveScreen):
         self._open(draw_analysis.roofline, draw_analysis.timeline, draw_devices.memory)
 
     def action_help(self) -> None:
-        bindings = [*PromptBox.BINDINGS, *self.BINDINGS, *self.app.BINDINGS]
-        self._open(lambda _, width, __: help_page(bindings, width, DASHBOARD_TERMS))
+        self.app.push_screen(help_screen(self, DASHBOARD_TERMS, *PromptBox.BINDINGS))

@@ -25,6 +25,7 @@ class RaceView(NamedTuple):
     race: RaceSnapshot
     replay_s: float | None = None
     """How far the replay has got; None outside one."""
+    recorded: bool = False
 
 
 def header(view: RaceView, width: int, height: int) -> Drawing:
@@ -33,7 +34,10 @@ def header(view: RaceView, width: int, height: int) -> Drawing:
         state = Text(f" REPLAY at the recorded pace, {view.replay_s:.1f} s ", f"bold reverse {look.ACCENT}")
     elif race.running:
         started = sum(lane.status != "waiting" for lane in race.lanes)
-        state = Text(f" LIVE, lane {max(1, started)} of {len(race.lanes)} ", f"bold reverse {look.GOOD}")
+        state = Text(
+            f" {'' if view.recorded else 'LIVE, '}lane {max(1, started)} of {len(race.lanes)} ",
+            f"bold reverse {look.GOOD}",
+        )
     else:
         state = muted("stopped" if any(lane.status == "stopped" for lane in race.lanes) else "finished")
     title = Text.assemble(("Race  ", f"bold {look.ACCENT}"), (one_line(race.prompt[:500]), "bold"))

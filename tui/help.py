@@ -3,10 +3,13 @@
 from collections.abc import Iterable, Sequence
 
 from rich.text import Text
+from textual.app import App
 from textual.binding import Binding
 
 from gputop_llm.core.verdict import Bound
 from gputop_llm.tui import look
+from gputop_llm.tui.detail import Detail
+from gputop_llm.tui.live import LiveScreen
 from gputop_llm.tui.panel import Drawing
 
 _MEANINGS: dict[Bound, str] = {
@@ -27,7 +30,7 @@ RACE_TERMS = (
     ("same%", "how often its likeliest token is the first lane's"),
     ("perplexity", "how surprised it is by the scoring text; lower is better"),
 )
-_KEY_NAMES = {"question_mark": "?", "escape": "Esc"}
+_KEY_NAMES = {"question_mark": "?", "escape": "Esc", "plus": "+", "equals_sign": "=", "minus": "-"}
 
 
 def _keys(binding: Binding) -> str:
@@ -51,3 +54,20 @@ def help_page(bindings: Iterable[object], width: int, terms: Sequence[tuple[str,
             )
         )
     return Drawing([*lines, *look.named_rows(terms, width, 19)], "Help")
+
+
+def help_screen(screen: LiveScreen, terms: Sequence[tuple[str, str]], *first: object) -> Detail[None]:
+    own = [
+        binding
+        for binding in screen.BINDINGS
+        if isinstance(binding, Binding)
+        and (screen.replay_bar is None or binding.action not in screen.LIVE_ONLY)
+    ]
+    apps = [
+        binding
+        for kind in type(screen.app).__mro__[:-1]
+        for binding in vars(kind).get("BINDINGS", ())
+        if kind is not App
+    ]
+    bindings = [*(first if screen.replay_bar is None else ()), *own, *apps]
+    return Detail(lambda: None, lambda _, width, __: help_page(bindings, width, terms))

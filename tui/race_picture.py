@@ -1,11 +1,10 @@
 """Drawing a finished race with no terminal."""
 
-from typing import Any
-
 from textual.pilot import Pilot
 
 from gputop_llm.core.race import RaceSnapshot
 from gputop_llm.tui.app import GputopApp
+from gputop_llm.tui.controller import view_only
 from gputop_llm.tui.race_screen import RaceScreen
 from gputop_llm.tui.svg import screen_svg
 
@@ -13,14 +12,7 @@ _SIZE = (140, 40)
 
 
 def race_svg(race: RaceSnapshot) -> str:
-    class Finished:
-        """No key is pressed here, so a snapshot is all that the screen asks for."""
-
-        def snapshot(self) -> RaceSnapshot:
-            return race
-
-    controller: Any = Finished()
-    app, pictures = GputopApp(RaceScreen(controller, replays=False)), []
+    app, pictures = GputopApp(RaceScreen(view_only(lambda: race), replays=False)), []
 
     async def take(pilot: Pilot[object]) -> None:
         # A panel's height follows from its drawing, and its drawing from the layout.

@@ -5,16 +5,14 @@ from typing import ClassVar
 
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
-from textual.containers import Container, Horizontal
-from textual.widgets import Footer, Label
+from textual.containers import Container
 
-from gputop_llm.core.errors import Problem
 from gputop_llm.tui import draw_race
 from gputop_llm.tui.controller import RaceController
 from gputop_llm.tui.damage import Damage
 from gputop_llm.tui.detail import Detail
 from gputop_llm.tui.draw_race import RaceView
-from gputop_llm.tui.help import RACE_TERMS, help_page
+from gputop_llm.tui.help import RACE_TERMS, help_screen
 from gputop_llm.tui.live import LiveScreen
 from gputop_llm.tui.panel import Panel
 from gputop_llm.tui.prompt_box import PromptBox
@@ -32,6 +30,7 @@ def _results(view: RaceView) -> object:
 
 class RaceScreen(LiveScreen):
     AUTO_FOCUS = "#prompt"
+    LIVE_ONLY = ("leave", "save")
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding(
             "escape",
@@ -46,7 +45,7 @@ class RaceScreen(LiveScreen):
             "ctrl+s",
             "save",
             "save",
-            tooltip="Save the result here as JSON, Markdown and an SVG of the screen",
+            tooltip="Save the result here as JSON, Markdown, an SVG and the recording",
         ),
         Binding("f1", "help", "help", tooltip="Show this page"),
     ]
@@ -71,8 +70,7 @@ class RaceScreen(LiveScreen):
         panels = self._panels
         yield from (panels["header"], panels["lanes"], panels["table"])
         yield Container(panels["sentences"], panels["chart"], id="outcome")
-        yield Horizontal(Label("> "), self._prompt, id="prompt-row")
-        yield Footer(compact=True, show_command_palette=False)
+        yield from self.bottom_rows(self._prompt)
 
     def _view(self) -> RaceView:
         race = self._controller.snapshot()
@@ -85,7 +83,7 @@ class RaceScreen(LiveScreen):
         elapsed = None if self._replay_started is None else time.monotonic() - self._replay_started
         if elapsed is None or race.running or elapsed > race.longest_s + _HOLD_S:
             self._replay_started = None
-            return RaceView(race)
+            return RaceView(race, recorded=self.replay_bar is not None)
         return RaceView(race, min(elapsed, race.longest_s))
 
     def tick(self) -> None:
@@ -101,11 +99,8 @@ class RaceScreen(LiveScreen):
             self._controller.stop()
         elif self._replay_started is not None:
             self._replay_started = None
-        elif len(self.app.screen_stack) > 1:
-            self._controller.close()
-            self.dismiss()
         else:
-            self.app.exit()
+            self.leave(self._controller.close)
 
     def action_replay(self) -> None:
         self._replay_started = time.monotonic()
@@ -118,13 +113,7 @@ class RaceScreen(LiveScreen):
         self.app.push_screen(Detail(lambda: RaceView(self._controller.snapshot()), *drawings))
 
     def action_save(self) -> None:
-        try:
-            self.notify(self._controller.save(screen_svg(self.app)), markup=False)
-        except Problem as problem:
-            self.notify(str(problem), severity="error", markup=False)
+        self.report(lambda: self._controller.save(screen_svg(self.app)))
 
     def action_help(self) -> None:
-        bindings = [*self.BINDINGS, *self.app.BINDINGS]
-        self.app.push_screen(
-            Detail(lambda: None, lambda _, width, __: help_page(bindings, width, RACE_TERMS))
-        )
+        self.app.push_screen(help_screen(self, RACE_TERMS))

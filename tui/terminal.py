@@ -7,16 +7,18 @@ import select
 import signal
 import threading
 import time
+from collections.abc import Callable
 from functools import partial
 from typing import Literal
 
 from textual.drivers import linux_driver
 
 from gputop_llm.tui.app import GputopApp
-from gputop_llm.tui.controller import Controller, RaceController
+from gputop_llm.tui.bench_screen import BenchScreen
+from gputop_llm.tui.controller import BenchController, Controller, Player, RaceController
 from gputop_llm.tui.dashboard import Dashboard
-from gputop_llm.tui.live import LiveScreen
 from gputop_llm.tui.race_screen import RaceScreen
+from gputop_llm.tui.replay import ReplayApp
 
 _HANG_UP_GRACE_S = 1.5
 _EXIT_HUNG_UP = 130
@@ -33,14 +35,22 @@ def _leave_when_hung_up() -> None:
 
 
 def show_dashboard(controller: Controller, first_prompt: str | None) -> Ending:
-    return _show(Dashboard(controller, first_prompt))
+    return _show(lambda: GputopApp(Dashboard(controller, first_prompt)))
 
 
 def show_race(controller: RaceController, first_prompt: str) -> Ending:
-    return _show(RaceScreen(controller, first_prompt))
+    return _show(lambda: GputopApp(RaceScreen(controller, first_prompt)))
 
 
-def _show(home: LiveScreen) -> Ending:
+def show_bench(controller: BenchController) -> Ending:
+    return _show(lambda: GputopApp(BenchScreen(controller)))
+
+
+def show_replay(player: Player) -> Ending:
+    return _show(lambda: ReplayApp(player))
+
+
+def _show(make_app: Callable[[], GputopApp]) -> Ending:
     # Exported sizes would override the real one.
     for name in ("COLUMNS", "LINES"):
         os.environ.pop(name, None)
@@ -52,7 +62,7 @@ def _show(home: LiveScreen) -> Ending:
     )
     threading.Thread(target=_leave_when_hung_up, name="hang-up watch", daemon=True).start()
 
-    app, signalled = GputopApp(home), threading.Event()
+    app, signalled = make_app(), threading.Event()
 
     def leave() -> None:
         signalled.set()

@@ -1,5 +1,6 @@
 """Generating with ExLlamaV2's dynamic generator."""
 
+import gc
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -13,8 +14,9 @@ from exllamav2.util import cuda_sync_active
 from gputop_llm.core.commands import Load, Sampling, Settings
 from gputop_llm.core.events import Prefilled, Prefilling, RunEnded, Token
 from gputop_llm.core.model import ModelInfo, Rates
-from gputop_llm.engines.engine import LOGIT_ROWS, PENALTY_WINDOW, Arrays, Step, filler_tokens
+from gputop_llm.engines.engine import LOGIT_ROWS, PENALTY_WINDOW, Arrays, Batch, Step, filler_tokens
 from gputop_llm.engines.exllamav2 import causality
+from gputop_llm.engines.exllamav2.batch import PagedBatch, UnpagedBatch
 from gputop_llm.engines.exllamav2.gpu_roofs import measure_ordinal
 from gputop_llm.engines.exllamav2.loader import KV_CACHES, load_folder
 from gputop_llm.engines.exllamav2.placement import read_placements, with_real_windows
@@ -58,6 +60,7 @@ class ExLlamaEngine:
         causality.restore_causal_mask()
         loaded = load_folder(folder, load, report, notify)
         self._model, self._cache = loaded.model, loaded.cache
+        self._load, self._paged, self._library_tokenizer = load, loaded.paged, loaded.tokenizer
         self.vocabulary: int = loaded.model.config.vocab_size
         self._tokenizer = loaded.tokenizer.tokenizer_model.hf_tokenizer
         # A tokenizer.json saved during training can ask for both, and would cut prompts silently.
@@ -93,7 +96,8 @@ class ExLlamaEngine:
         )
         report("Testing causality")
         causality.check_causality(self.logits, self.vocabulary)
-        self._warm_up(_PLAIN_WARM_UP_STEPS if folder.format == "F16" else _QUANTIZED_WARM_UP_STEPS, report)
+        self._warm_up_steps = _PLAIN_WARM_UP_STEPS if folder.format == "F16" else _QUANTIZED_WARM_UP_STEPS
+        self._warm_up(self._warm_up_steps, report)
 
     def _warm_up(self, steps: int, report: Report) -> None:
         full_chunk = min(self.info.prefill_chunk, self._cache.max_seq_len - 1)
@@ -179,6 +183,15 @@ class ExLlamaEngine:
         started = time.perf_counter()
         self._forward(filler, last_id_only=True)
         return time.perf_counter() - started
+
+    def open_batch(self, streams: int, length: int) -> Batch:
+        self._generator = self._cache = None
+        gc.collect()
+        torch.cuda.empty_cache()
+        sizes = (self._load, streams, length, self._warm_up_steps)
+        if self._paged:
+            return PagedBatch(self._model, self._library_tokenizer, *sizes)
+        return UnpagedBatch(self._model, *sizes)
 
     def measure_gpu(self, device: str) -> Rates:
         return measure_ordinal(next(i for i, place in self._placements.items() if place.device == device))

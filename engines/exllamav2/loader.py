@@ -105,6 +105,18 @@ def _check_split(folder: ModelFolder, load: Load) -> None:
         )
 
 
+def new_cache(model: Any, load: Load, length: int, streams: int = 1) -> Any:
+    """For a model whose weights are in place."""
+    cache_type = getattr(lib, KV_CACHES[load.kv][0])
+    if load.tensor_parallel:
+        return lib.ExLlamaV2Cache_TP(model, base=cache_type, batch_size=streams, max_seq_len=length)
+    return cache_type(model, batch_size=streams, max_seq_len=length)
+
+
+def whole_pages(tokens: int) -> int:
+    return -(-tokens // PAGE) * PAGE
+
+
 def _place(model: Any, load: Load, progress: Callable[[int, int], None]) -> Any:
     """Load the weights, and return the cache."""
     cache_type, length = getattr(lib, KV_CACHES[load.kv][0]), model.config.max_seq_len
@@ -113,7 +125,7 @@ def _place(model: Any, load: Load, progress: Callable[[int, int], None]) -> Any:
         free = (torch.cuda.mem_get_info(index)[0] / GIB for index in range(torch.cuda.device_count()))
         split = list(load.gpu_split or (max(0.0, size - _TENSOR_PARALLEL_RESERVE_GIB) for size in free))
         model.load_tp(split, callback=progress, expect_cache_tokens=length, expect_cache_base=cache_type)
-        return lib.ExLlamaV2Cache_TP(model, base=cache_type, max_seq_len=length)
+        return new_cache(model, load, length)
     if load.gpu_split:
         try:
             model.load(list(load.gpu_split), callback=progress)
@@ -123,7 +135,7 @@ def _place(model: Any, load: Load, progress: Callable[[int, int], None]) -> Any:
             raise BadInput(
                 "The model does not fit the sizes in --gpu-split. Raise them, or drop the flag."
             ) from error
-        return cache_type(model, max_seq_len=length)
+        return new_cache(model, load, length)
     cache = cache_type(model, max_seq_len=length, lazy=True)
     model.load_autosplit(cache, callback=progress)
     return cache
@@ -150,7 +162,7 @@ def load_folder(
                 "Without flash-attn this model is exact only within its window, so the context is "
                 f"{context:,}."
             )
-        config.max_seq_len = -(-context // PAGE) * PAGE
+        config.max_seq_len = whole_pages(context)
         config.max_input_len = min(config.max_input_len, config.max_seq_len)
 
         model = lib.ExLlamaV2(config)

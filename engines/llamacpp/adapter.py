@@ -15,7 +15,16 @@ from gputop_llm.core.commands import Load, Sampling, Settings
 from gputop_llm.core.errors import BadInput, Problem
 from gputop_llm.core.events import FinishReason, Prefilled, Prefilling, RunEnded, Token
 from gputop_llm.core.model import ModelInfo, Rates
-from gputop_llm.engines.engine import LOGIT_ROWS, PENALTY_WINDOW, Arrays, Step, choose_context, filler_tokens
+from gputop_llm.engines.engine import (
+    LOGIT_ROWS,
+    PENALTY_WINDOW,
+    Arrays,
+    Batch,
+    Step,
+    choose_context,
+    filler_tokens,
+)
+from gputop_llm.engines.llamacpp.batch import LlamaBatch
 from gputop_llm.engines.llamacpp.files import gguf_file
 from gputop_llm.engines.llamacpp.loader import CHUNK, KV_TYPES, open_context, open_model
 from gputop_llm.engines.llamacpp.placement import read_placements
@@ -27,6 +36,7 @@ from gputop_llm.models.storage import Report
 from gputop_llm.sensors.host import cpu_name, default_threads
 
 _ABORTED = 2
+_MOST_STREAMS = 256
 # llama.cpp holds the logits of a whole pass at once.
 _SCORED_PER_PASS = 256
 _WARM_UP_STEPS = 3
@@ -49,6 +59,7 @@ class LlamaEngine:
         self._model, load_log = open_model(path, load, report)
         self._context = open_context(self._model, context, threads, load.kv)
         self._memory = lib.llama_get_memory(self._context)
+        self._kv = load.kv
         self._vocab = lib.llama_model_get_vocab(self._model)
         self.vocabulary: int = lib.llama_vocab_n_tokens(self._vocab)
         self._extra_stops = set(model.folder.stop_ids if model.folder else ())
@@ -158,6 +169,14 @@ class LlamaEngine:
         self._forward(filler)
         lib.llama_synchronize(self._context)
         return time.perf_counter() - started
+
+    def open_batch(self, streams: int, length: int) -> Batch:
+        if streams > _MOST_STREAMS:
+            raise BadInput(f"llama.cpp runs at most {_MOST_STREAMS} streams at once. Use a smaller --batch.")
+        lib.llama_free(self._context)
+        self._context = self._memory = None
+        self._context = open_context(self._model, length, self.info.threads or 1, self._kv, streams)
+        return LlamaBatch(self._context, streams, self.vocabulary)
 
     def measure_gpu(self, device: str) -> Rates:
         from gputop_llm.engines.llamacpp.gpu_roofs import measure_backend

@@ -54,9 +54,9 @@ def open_model(path: Path, load: Load, report: Report) -> tuple[Any, list[str]]:
     return model, captured.lines
 
 
-def open_context(model: Any, tokens: int, threads: int, kv: KvPrecision) -> Any:
+def open_context(model: Any, tokens: int, threads: int, kv: KvPrecision, streams: int = 1) -> Any:
     options = lib.llama_context_default_params()
-    options.n_ctx = tokens
+    options.n_ctx, options.n_seq_max = tokens * streams, streams
     options.n_batch = options.n_ubatch = CHUNK
     options.n_threads = options.n_threads_batch = threads
     options.type_k = options.type_v = KV_TYPES[kv][0]

@@ -1,8 +1,9 @@
-"""Asking which lanes to race, in the words of the command line."""
+"""Asking what to race or to bench, in the words of the command line."""
 
 import re
 import shlex
-from typing import ClassVar
+from collections.abc import Callable
+from typing import ClassVar, TypeVar
 
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
@@ -13,17 +14,20 @@ from textual.widgets import Input, Static
 from gputop_llm.core.errors import Problem
 from gputop_llm.core.state import Snapshot
 from gputop_llm.core.text import one_line
-from gputop_llm.tui.controller import Controller, RaceController
 from gputop_llm.tui.ordered_input import OrderedInput
 from gputop_llm.tui.panel import literal
 from gputop_llm.tui.picker import SUGGESTED
 
-_HINT = (
-    "Two to six models, or one with --quants or --kv. The first is the reference. Enter starts, Esc closes."
+Job = TypeVar("Job")
+
+RACE_HINT = "Two to six models, or one with --quants or --kv. The first is the reference."
+BENCH_HINT = (
+    "As it is, a sweep of about a minute. To choose, add lists such as --batch 1,4,16 --prompt-tokens 512 "
+    "--gen-tokens 64 --depth 0,2048, and --max-ttft 500ms or --min-tok-s 20."
 )
 
 
-def suggestion(snapshot: Snapshot) -> str:
+def race_suggestion(snapshot: Snapshot) -> str:
     """A race that the loaded model can enter."""
     if snapshot.model is None or snapshot.requested is None:
         return f"{SUGGESTED} --quants F16,Q8_0,Q4_0"
@@ -33,20 +37,28 @@ def suggestion(snapshot: Snapshot) -> str:
     return f"{shlex.quote(re.sub(r':[A-Za-z0-9_]+$', '', name))} --quants F16,Q8_0,Q4_0"
 
 
-class RaceDialog(ModalScreen[RaceController | None]):
+def bench_suggestion(snapshot: Snapshot) -> str:
+    return (
+        shlex.quote(one_line(snapshot.requested)) + " "
+        if snapshot.model and snapshot.requested
+        else f"{SUGGESTED} "
+    )
+
+
+class JobDialog(ModalScreen[Job]):
     BINDINGS: ClassVar[list[BindingType]] = [Binding("escape", "dismiss", "close")]
 
-    def __init__(self, controller: Controller) -> None:
+    def __init__(self, title: str, suggestion: str, hint: str, start: Callable[[str], Job]) -> None:
         super().__init__()
-        self._controller = controller
+        self._title, self._suggestion, self._hint, self._start = title, suggestion, hint, start
 
     def compose(self) -> ComposeResult:
         with Vertical(id="dialog") as dialog:
-            dialog.border_title = "Race"
-            box = OrderedInput("MODEL MODEL, or MODEL --quants F16,Q4_0")
-            box.value = suggestion(self._controller.snapshot())
+            dialog.border_title = self._title
+            box = OrderedInput("MODEL and flags")
+            box.value = self._suggestion
             yield box
-            yield Static(_HINT, classes="hint")
+            yield Static(f"{self._hint} Enter starts, Esc closes.", classes="hint")
 
     def on_mount(self) -> None:
         self.query_one(Input).action_end()
@@ -54,6 +66,6 @@ class RaceDialog(ModalScreen[RaceController | None]):
     def on_input_submitted(self, event: Input.Submitted) -> None:
         event.stop()
         try:
-            self.dismiss(self._controller.open_race(event.value))
+            self.dismiss(self._start(event.value))
         except Problem as problem:
             self.query_one(".hint", Static).update(literal(one_line(str(problem))).stylize("bold $error"))
