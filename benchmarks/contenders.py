@@ -17,6 +17,7 @@ from gputop_llm.models.locate import locate
 from gputop_llm.models.spec import parse_spec
 
 PROGRAM = [sys.executable, "-m", "gputop_llm.cli"]
+MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 PROMPT = "The history of the printing press begins"
 
 
@@ -69,15 +70,19 @@ class BareLoop:
         )
 
     def rate(self) -> float:
-        return self._ask("decode")
+        return float(self._ask("decode"))
+
+    def batch_rates(self, streams: int, prompt_tokens: int) -> list[float]:
+        """Prefill and decode, over all streams."""
+        return [float(rate) for rate in self._ask(f"batch {streams} {prompt_tokens}").split()]
 
     def window_seconds(self) -> float:
-        return self._ask("window")
+        return float(self._ask("window"))
 
-    def _ask(self, what: str) -> float:
+    def _ask(self, what: str) -> str:
         print(what, file=self._process.stdin, flush=True)
         assert self._process.stdout
-        return float(self._process.stdout.readline())
+        return self._process.stdout.readline()
 
     def close(self) -> None:
         self._process.kill()

@@ -1,130 +1,26 @@
-"""`make bench`: every speed target, as a ratio taken within one run. Exits with 1 if one is missed.
-
-A shared machine's speed drifts by far more than the margins, so each contender runs many short turns between
-two turns of the baseline, and the median ratio counts.
-"""
+"""`make bench`: every speed target, as a ratio taken within one run. Exits with 1 if one is missed."""
 
 import argparse
-import random
-import statistics
 import sys
-import time
-from collections.abc import Callable, Iterator
-from contextlib import closing
-from typing import NamedTuple
 
-from benchmarks.contenders import PROMPT, BareLoop, Dashboard, flags, model_file, run_json, run_plain
-from benchmarks.race_speed import demo_ratio, scoring_ratios
-from gputop_llm.models.gguf_header import read_gguf
-from gputop_llm.models.gguf_shape import gguf_shape
+from benchmarks.contenders import MODEL
+from benchmarks.engine_speed import headers, overhead, race, verdicts
+from benchmarks.sweep_speed import recording, replay, sweep
 from gputop_llm.sensors.host import cpu_name, default_threads
 
-MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
-TOKENS = 24
-VERDICT_TURNS = 8
-
-
-class Result(NamedTuple):
-    name: str
-    measured: str
-    target: str
-    met: bool
-
-
-def _median_ratio(name: str, ratios: list[float], low: float, high: float | None = None) -> Result:
-    median, draw = statistics.median(ratios), random.Random(0)
-    medians = sorted(statistics.median(draw.choices(ratios, k=len(ratios))) for _ in range(1000))
-    measured = f"{median:.3f} (90% interval {medians[50]:.3f} to {medians[949]:.3f})"
-    return Result(
-        name, measured, f"{low} to {high}" if high else f"at least {low}", low <= median <= (high or median)
-    )
-
-
-def _against(bare: BareLoop, contender: Callable[[], float], turns: int) -> list[float]:
-    ratios, before = [], bare.rate()
-    for _ in range(turns):
-        rate, after = contender(), bare.rate()
-        ratios.append(rate / statistics.mean((before, after)))
-        before = after
-    return ratios
-
-
-def overhead(threads: int, turns: int) -> Iterator[Result]:
-    model, stopwatch = model_file(MODEL, "F16"), []
-
-    def run() -> float:
-        reported, seen = run_plain(model, threads, TOKENS)
-        stopwatch.append(reported / seen)
-        return reported
-
-    with closing(BareLoop(model, threads, TOKENS)) as bare:
-        bare.rate()
-        yield _median_ratio("run / bare loop", _against(bare, run, turns), 0.98)
-        yield _median_ratio("reported / stopwatch", stopwatch, 0.98, 1.02)
-        with closing(Dashboard(model, threads, TOKENS)) as dashboard:
-            result = _median_ratio("dashboard / bare loop", _against(bare, dashboard.rate, turns), 0.95)
-        yield result._replace(
-            measured=f"{result.measured}, using {statistics.median(dashboard.cpu_shares):.0%} of a core"
-        )
-
-
-def verdicts(threads: int, _: int) -> Iterator[Result]:
-    """A roof is the best that was seen, so these compare it with each model's best turn."""
-    files, short = (
-        {quant: model_file(MODEL, quant) for quant in ("F16", "Q8_0")},
-        ["-p", PROMPT, *flags(threads, TOKENS)],
-    )
-    turns = [
-        {
-            quant: run_json(file, *short, "--measure-roofs", "always")["decode"]
-            for quant, file in files.items()
-        }
-        for _ in range(VERDICT_TURNS)
-    ]
-    roof = max(decode["bandwidth_roof_bytes_s"] for turn in turns for decode in turn.values())
-    f16, q8 = (max((turn[quant] for turn in turns), key=lambda decode: decode["bytes_s"]) for quant in files)
-    share = f16["bytes_s"] / roof
-    measured = f"{f16['bound']}-bound at {share:.0%} of {roof / 1e9:.1f} GB/s"
-    yield Result(
-        "F16 decode", measured, "memory, 60 to 115%", f16["bound"] == "memory" and 0.6 <= share <= 1.15
-    )
-    ratio = q8["bytes_s"] / f16["bytes_s"]
-    measured = f"{ratio:.2f} ({q8['bytes_s'] / 1e9:.1f} against {f16['bytes_s'] / 1e9:.1f} GB/s)"
-    yield Result("Q8_0 / F16 bytes per second", measured, "0.8 to 1.2", 0.8 <= ratio <= 1.2)
-
-    prefill = run_json(files["F16"], "-p", " the" * 512, *flags(threads, 1))["prefill"]
-    measured = f"{prefill['bound']}-bound at {prefill['ceiling_fraction']:.0%}"
-    yield Result(f"prefill of {prefill['tokens']} tokens", measured, "compute", prefill["bound"] == "compute")
-
-
-def race(threads: int, _: int) -> Iterator[Result]:
-    # The fastest format leaves the scoring arithmetic the largest share.
-    ratios = list(scoring_ratios(model_file(MODEL, "Q4_0"), threads, 10))
-    yield _median_ratio("scoring / bare passes", ratios, 0, 1.3)
-    # The first turn is the first demo, which may install, convert and measure the roofs.
-    ratios = [demo_ratio(model_file(MODEL, "F16"), threads) for _ in range(8)][1:]
-    yield _median_ratio("second demo's first token / bare load", ratios, 0, 5)
-
-
-def headers(*_: int) -> Iterator[Result]:
-    file, started = model_file(MODEL, "F16"), time.perf_counter()
-    gguf_shape(read_gguf(file))
-    seconds = time.perf_counter() - started
-    yield Result("shape from a GGUF header", f"{seconds:.3f} s", "under 0.3 s", seconds < 0.3)
+GROUPS = (overhead, verdicts, race, headers, sweep, recording, replay)
 
 
 def main() -> int:
-    groups = {group.__name__: group for group in (overhead, verdicts, race, headers)}
+    groups = {group.__name__: group for group in GROUPS}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=groups)
+    parser.add_argument("--only", choices=groups, action="append")
     parser.add_argument("--threads", type=int, default=default_threads())
     parser.add_argument("--turns", type=int, default=150)
     args = parser.parse_args()
-    print(
-        f"{MODEL} on {cpu_name()}, {args.threads} threads, {args.turns} turns of {TOKENS} tokens", flush=True
-    )
+    print(f"{MODEL} on {cpu_name()}, {args.threads} threads", flush=True)
     missed = False
-    for name in [args.only] if args.only else groups:
+    for name in args.only or groups:
         for result in groups[name](args.threads, args.turns):
             print(
                 f"{'met   ' if result.met else 'MISSED'}  {result.name}: {result.measured}; target "

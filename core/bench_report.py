@@ -13,16 +13,16 @@ from gputop_llm.core.sweep import Cell, Limits
 from gputop_llm.core.units import MISSING, clock, decimal, duration, number, percent
 
 INCLUDES = (
-    ("prefill", "new prompt tokens of all streams / time until each has its first token, in tok/s"),
-    ("decode", "tokens of all streams after their first / time from the first token to the last, in tok/s"),
+    ("prefill", "new prompt tokens of all streams / time until each has a token"),
+    ("decode", "later tokens of all streams / time from the first token to the last"),
     ("stream", "one stream's decode rate; pp/stream is the same for prefill"),
     ("±", "one standard deviation over the repeats"),
-    ("TTFT", "request to first token, median; with a server, its queue and the network too"),
-    ("ITL", "time from one token of a stream to its next, median; p95 and p99 are by nearest rank"),
-    ("req/s", "finished requests / time from the first request to the last token; good/s met the limits"),
-    ("memory", "the most that the model's process held on its devices, with this cell's cache"),
-    ("W, J/tok", "whole-device power during decode, idle draw included, and that per token"),
-    ("left out", "loading, warm-up and filling the depth; a local engine neither tokenizes nor detokenizes"),
+    ("TTFT", "request to first token, median; includes a server's queue and network"),
+    ("ITL", "time from a stream's token to its next, median"),
+    ("req/s", "finished requests / the whole time; good/s counts those within limits"),
+    ("memory", "the most that the process held on its devices, with the cell's cache"),
+    ("W, J/tok", "whole-device power during decode, idle draw included"),
+    ("left out", "loading, warm-up, filling the depth, and a local engine's tokenizer"),
 )
 
 

@@ -5,11 +5,15 @@ from msgspec.structs import replace
 from benchmarks.published_verdicts import on_card
 from benchmarks.reference_shapes import llama3_shape
 from gputop_llm.core import events as ev
+from gputop_llm.core.bench import BenchState
+from gputop_llm.core.commands import Load
 from gputop_llm.core.errors import BadInput
 from gputop_llm.core.quality import Quality, TokenDiff
 from gputop_llm.core.race import RaceState
 from gputop_llm.core.readings import Gpu, GpuProcess, Host
 from gputop_llm.core.state import State
+from gputop_llm.core.sweep import Cell, Limits
+from gputop_llm.core.trial import Stream
 
 GIB = 2**30
 PID = 4242
@@ -117,6 +121,10 @@ class Scene:
         self.calls.append(("open_race", arguments))
         return RaceScene()
 
+    def open_bench(self, arguments):
+        self.calls.append(("open_bench", arguments))
+        return BenchScene([Cell()]).finish()
+
     def cached_models(self):
         return ["acme/small-model", "acme/large-model@4.0bpw"]
 
@@ -166,4 +174,42 @@ class RaceScene(Scene):
 
     def end(self):
         self.emit(ev.RaceEnded, False)
+        return self
+
+
+class BenchScene(Scene):
+    """A step takes 8 ms until arithmetic, at 0.2 ms a stream, takes longer."""
+
+    def __init__(self, cells, limits=None, repeats=3, info=None):
+        super().__init__()
+        self.state, self.cells, self.repeats, self._next = BenchState(), cells, repeats, 0
+        self.emit(
+            ev.BenchStarted, Load("model"), repeats, limits or Limits(), "0.1.0", "2026-01-01T00:00:00Z"
+        )
+        self.emit(ev.Loaded, info or model(), PID)
+        self.emit(ev.Planned, tuple(cells))
+
+    def begin_cell(self):
+        self.emit(ev.CellStarted, self._next)
+        self.emit(ev.WarmedUp)
+        self._next += 1
+        return self.cells[self._next - 1]
+
+    def cell(self, slowdowns=(1, 1.02, 0.98)):
+        cell = self.begin_cell()
+        for slowdown in slowdowns:
+            sent, step = self.t, slowdown * max(0.008 + cell.depth * 2e-7, cell.batch * 0.0002)
+            first = sent + cell.batch * cell.prompt_tokens / 8000
+            arrivals = tuple(first + step * n for n in range(cell.gen_tokens))
+            self.wait(arrivals[-1] - sent)
+            self.emit(
+                ev.Measured,
+                (Stream(sent, cell.prompt_tokens, cell.depth, cell.gen_tokens, arrivals),) * cell.batch,
+            )
+        return self
+
+    def finish(self):
+        while self._next < len(self.cells):
+            self.cell()
+        self.emit(ev.BenchEnded, False)
         return self

@@ -8,8 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.gpu_check.report import read_events
-from gputop_llm.core.state import State
+from tests.support import cli_json
 
 SCRIPT = Path(__file__).parents[1] / "scripts/gpu_kit.py"
 SMI_ROW = (
@@ -39,10 +38,9 @@ def test_every_step_passes_and_its_recordings_fold_back(gpu_check, tmp_path):
     assert done.returncode == 0, done.stdout + done.stderr
     assert list(steps) == ["build", "sensors", "models", "speed", "race", "recovery"]
     assert sum(row["status"] == "pass" for rows in steps.values() for row in rows) >= 30
-    state = State()
-    for event in read_events(tmp_path / "out/exl2-4bit.jsonl"):
-        state.apply(event)
-    assert [run.prompt_tokens for run in state.snapshot().runs] == [768, 7] and state.snapshot().probe
+    runs = cli_json("replay", tmp_path / "out/toy-exl2-4bit.jsonl")["runs"]
+    assert [run["prompt_tokens"] for run in runs] == [768, 7]
+    assert len(cli_json("replay", tmp_path / "out/toy-fp16-sweep.jsonl")["rows"]) == 2
 
 
 def test_a_step_runs_alone_and_a_wrong_reading_fails_it(gpu_check):

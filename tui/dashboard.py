@@ -123,7 +123,7 @@ class Dashboard(LiveScreen):
 
     def tick(self) -> None:
         snapshot = self._controller.snapshot()
-        self._panels = self._panels or list(self.query(Panel))
+        self._panels = self._panels or [panel for panel in self.query(Panel) if panel is not self.replay_bar]
         empty = snapshot.status == "empty"
         self.set_class(empty, "no-model")
         self.set_class(snapshot.run is None, "no-run")

@@ -59,14 +59,14 @@ def _table_lines(bench: BenchSnapshot, width: int, only: tuple[str, ...] | None 
     sizes = {name: max(map(len, (name, *cells))) for name, cells in texts.items()}
 
     def spare() -> int:
-        return width - sum(size + 1 for size in sizes.values())
+        return width - sum(size + 2 for size in sizes.values()) + 1
 
     measured = any(row.repeats for row in bench.rows)
     # A column with no figure in it is the first to go.
     for name in sorted(_DISPENSABLE, key=lambda name: not measured or set(texts.get(name, "")) != {MISSING}):
         if spare() < 0:
             sizes.pop(name, None)
-    gap = " " * (1 + min(2, max(0, spare() // len(sizes))))
+    gap = " " * (2 + max(-1, min(1, spare() // len(sizes))))
     lines = [muted(" " + gap.join(name.rjust(size) for name, size in sizes.items()))]
     for position, row in enumerate(bench.rows):
         styles = {
@@ -130,7 +130,7 @@ def _curve(
     # At least a factor of two up, or noise would look like a slope.
     top = max(rate + error for _, rate, error in points) * 1.1
     right = max(xs) * max(1.3, (max(xs) / min(xs)) ** 0.25)
-    canvas = LogCanvas(width, min(height, 24), (min(xs) / 1.1, right), (min(min(rates) / 1.2, top / 2), top))
+    canvas = LogCanvas(width, height, (min(xs) / 1.1, right), (min(min(rates) / 1.2, top / 2), top))
     canvas.line([(x, rate) for x, rate, _ in points], look.TRACK)
     for across, rate, error in points:
         canvas.line([(across, max(rate / 2, rate - error)), (across, rate + error)], look.MUTED)

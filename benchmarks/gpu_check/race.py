@@ -19,7 +19,7 @@ def check(bench: Bench) -> None:
     finally:
         session.close()
         session.wait()
-    bench.report.record("race", events)
+    bench.report.record("race", "race", events)
     race = session.snapshot()
     for sentence in conclusion(race):
         bench.report.note("conclusion", sentence)

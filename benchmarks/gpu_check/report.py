@@ -1,16 +1,20 @@
 """The check's findings, written after every line so that a step that is cut off still leaves them."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
 
-from gputop_llm.core.events import Event
+import msgspec
+
+from gputop_llm.cli.output import now_text, program_version
+from gputop_llm.cli.recording import FORMAT, CommandName, Header
+from gputop_llm.cli.recording import VERSION as RECORDING_VERSION
+from gputop_llm.core.events import Ended, Event
 from gputop_llm.core.text import one_line
-from gputop_llm.engines.protocol import decode_event, encode
+from gputop_llm.engines.protocol import encode
 from gputop_llm.models.storage import writing
 
 VERSION = 1
-EVENTS_FORMAT = "gputop-llm gpu-check events"
 
 
 class Report:
@@ -43,9 +47,11 @@ class Report:
         self.failures += not passed
         self._add("pass" if passed else "FAIL", name, detail)
 
-    def record(self, name: str, events: Iterable[Event]) -> None:
-        header = json.dumps({"format": EVENTS_FORMAT, "version": VERSION, "toy": self._toy})
-        self._write(f"{name}.jsonl", header.encode() + b"\n" + b"".join(map(encode, events)))
+    def record(self, name: str, command: CommandName, events: Sequence[Event]) -> None:
+        """A recording that `replay` opens. At toy size its name says that it measures nothing."""
+        header = Header(FORMAT, RECORDING_VERSION, program_version(), command, now_text())
+        lines = [msgspec.json.encode(header) + b"\n", *map(encode, [*events, Ended(events[-1].t)])]
+        self._write(f"{'toy-' if self._toy else ''}{name}.jsonl", b"".join(lines))
 
     def _add(self, status: str, name: str, detail: str) -> None:
         detail = one_line(detail)
@@ -71,11 +77,3 @@ class Report:
     def _write(self, name: str, content: bytes) -> None:
         with writing(self._folder / name) as partial:
             partial.write_bytes(content)
-
-
-def read_events(path: Path) -> list[Event]:
-    header, *lines = path.read_bytes().splitlines()
-    found = json.loads(header)
-    if (found.get("format"), found.get("version")) != (EVENTS_FORMAT, VERSION):
-        raise ValueError(f"{path} is not version {VERSION} of {EVENTS_FORMAT}")
-    return [decode_event(line) for line in lines]

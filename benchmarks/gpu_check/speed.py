@@ -1,12 +1,17 @@
 """Recordings of each format, with our figures checked against the DRAM counter and a bare loop."""
 
-from benchmarks.gpu_check.bench import FORMATS, Bench, isolated, settled
+from benchmarks.gpu_check.bench import FORMATS, PATIENCE_S, Bench, isolated, settled, wait_until
+from gputop_llm.cli.bench_plan import BenchPlan
+from gputop_llm.cli.bench_session import BenchSession
 from gputop_llm.core.advice import advice
+from gputop_llm.core.bench_report import remarks
+from gputop_llm.core.commands import Load
 from gputop_llm.core.events import Event
 from gputop_llm.core.probe import read_probe
 from gputop_llm.core.run import Phase, Run
+from gputop_llm.core.sweep import Cell
 from gputop_llm.core.units import number, percent
-from gputop_llm.core.verdict import Roofline, from_counting, label
+from gputop_llm.core.verdict import label
 
 _PROMPT = "The history of the printing press begins"
 
@@ -51,7 +56,7 @@ def _format(bench: Bench, name: str) -> None:
         session.ask(_PROMPT)
         session.probe()
         snapshot = settled(session)
-    report.record(name, events)
+    report.record(name, "dashboard", events)
     run = snapshot.runs[-1]
     report.note(f"{name} long prefill", _describe(long, long.prefill))
     report.check(
@@ -70,12 +75,35 @@ def _format(bench: Bench, name: str) -> None:
     ratio = (run.decode.tok_s or 0) / bare
     detail = f"{ratio:.3f}: {number(run.decode.tok_s)} against {number(bare)} tok/s"
     report.check(f"{name} keeps 0.98 of a bare loop's rate", ratio >= 0.98, detail, speed=True)
-    for batch, rate in sweep.items():
-        verdict = from_counting(Roofline(run.model).decode(min(tokens, 236), batch=batch), batch / rate)
-        report.note(
-            f"{name} batch {batch}",
-            f"{number(rate)} tok/s, {label(verdict.bound)} at {percent(verdict.ceiling_fraction)}",
+    _sweep(bench, name, sweep)
+
+
+def _sweep(bench: Bench, name: str, bare: dict[int, float]) -> None:
+    # The same stretch of context as the bare loop times.
+    cells = tuple(Cell(4, 4, batch=batch) if bench.toy else Cell(215, 40, batch=batch) for batch in bare)
+    events: list[Event] = []
+    session = BenchSession(
+        BenchPlan(Load(str(bench.model(name)), "exllamav2"), cells), listener=events.append
+    )
+    try:
+        session.start()
+        wait_until(lambda: (now := session.snapshot()).start and not now.running, PATIENCE_S)
+    finally:
+        session.close()
+        session.wait()
+    bench.report.record(f"{name}-sweep", "bench", events)
+    rows = session.snapshot().rows
+    measured = [row for row in rows if row.decode.total.value]
+    bench.report.check(f"{name} sweep", len(measured) == len(cells), " ".join(remarks(session.snapshot())))
+    for row in measured:
+        rate, verdict = row.decode.total.value, row.decode.phase.verdict
+        ratio = rate / bare[row.cell.batch]
+        detail = (
+            f"{ratio:.3f}: {number(rate)} tok/s, {label(verdict.bound)} at "
+            f"{percent(verdict.ceiling_fraction)}"
         )
+        title = f"{name} batch {row.cell.batch} is within 5% of a bare loop"
+        bench.report.check(title, abs(ratio - 1) <= 0.05, detail, speed=True)
 
 
 def check(bench: Bench) -> None:

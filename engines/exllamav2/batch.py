@@ -1,5 +1,6 @@
 """Batches in ExLlamaV2: its dynamic generator with flash-attn, and a cache with a row per stream without."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -51,6 +52,8 @@ class PagedBatch:
         """Through the prefix cache. A job prefills all but its last token, hence one more."""
         self._contexts = contexts
         self._generator.reset_page_table()
+        # The library would defragment as the last job ends, inside the last token's time.
+        self._generator.last_defrag_serial = math.inf
         if contexts[0]:
             self._enqueue([[*context, self._separator] for context in contexts], 1)
             while self._generator.num_remaining_jobs():
