@@ -1,6 +1,5 @@
 """The targets for `bench`, recording and replay."""
 
-import json
 import statistics
 import subprocess
 import sys
@@ -17,9 +16,12 @@ from benchmarks.ratios import Result, against, at_most, median_ratio
 from gputop_llm.cli.journal import Journal
 from gputop_llm.cli.session import Session
 from gputop_llm.core import events as ev
-from gputop_llm.core.commands import Load, Sampling, Settings
+from gputop_llm.core.commands import Load, Measure, Sampling, Settings
+from gputop_llm.core.sweep import Cell
+from gputop_llm.core.trial import Trial
+from gputop_llm.engines.client import WorkerClient
 
-_PROMPT_TOKENS, _GEN_TOKENS = 16, 12
+_PROMPT_TOKENS, _GEN_TOKENS = 16, 8
 # A child's peak starts from its parent's, so the parent here is a bare interpreter.
 _LAUNCHER = (
     "import os, subprocess, sys, time; started = time.perf_counter(); "
@@ -34,28 +36,25 @@ def seconds_and_mib(*command: str) -> tuple[float, float]:
 
 
 def sweep(threads: int, turns: int) -> Iterator[Result]:
+    """The worker and the arithmetic of `bench`, kept loaded so that its turns lie close to the baseline's."""
     model = model_file(MODEL, "F16")
-    sizes = ["--prompt-tokens", str(_PROMPT_TOKENS), "--gen-tokens", str(_GEN_TOKENS), "--repeat", "1"]
-    with closing(BareLoop(model, threads, _GEN_TOKENS)) as bare:
+    events: SimpleQueue[ev.Event] = SimpleQueue()
+    worker = WorkerClient(Load(str(model), threads=threads), events.put)
+
+    def measure(batch: int) -> tuple[float | None, float | None]:
+        worker.send(Measure(Cell(_PROMPT_TOKENS, _GEN_TOKENS, batch=batch), 1))
+        while not isinstance(event := events.get(), ev.Measured):
+            assert not isinstance(event, ev.Failed), event
+        return Trial(event.streams).prefill_tok_s, Trial(event.streams).decode_tok_s
+
+    with closing(worker), closing(BareLoop(model, threads, _GEN_TOKENS)) as bare:
         for batch in (1, 4):
-            command = [
-                *PROGRAM,
-                "bench",
-                str(model),
-                *sizes,
-                "--batch",
-                str(batch),
-                "--threads",
-                str(threads),
-                "--json",
-            ]
             ratios: dict[str, list[float]] = {"prefill": [], "decode": []}
             before = bare.batch_rates(batch, _PROMPT_TOKENS)
-            for _ in range(turns // 3):
-                (row,) = json.loads(subprocess.check_output(command, stderr=subprocess.DEVNULL))["rows"]
-                after = bare.batch_rates(batch, _PROMPT_TOKENS)
-                for phase, *baselines in zip(ratios, before, after, strict=True):
-                    ratios[phase].append(row[phase]["tok_s"] / statistics.mean(baselines))
+            for _ in range(turns // 2):
+                ours, after = measure(batch), bare.batch_rates(batch, _PROMPT_TOKENS)
+                for phase, rate, *baselines in zip(ratios, ours, before, after, strict=True):
+                    ratios[phase].append(rate / statistics.mean(baselines))
                 before = after
             for phase, values in ratios.items():
                 yield median_ratio(f"bench / bare loop, {phase} at batch {batch}", values, 0.95, 1.05)
