@@ -1,8 +1,9 @@
 PYTHON ?= python3
 MODEL ?= HuggingFaceTB/SmolLM2-360M-Instruct
 BIN := .venv/bin
+CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))))
 
-.PHONY: run demo test lint check format bench dev gpu-kit gpu-check
+.PHONY: run demo test lint check format bench dev gpu-kit gpu-check test-servers
 
 run: ## Set everything up and open the dashboard
 	@$(PYTHON) scripts/install.py run
@@ -14,6 +15,15 @@ demo: ## Race F16, Q8_0 and Q4_0
 
 test: dev ## Run the tests; they need no GPU
 	$(BIN)/pytest $(ARGS)
+
+test-servers: dev .servers/llama.cpp .servers/ollama .servers/prometheus ## Test against the real servers
+	$(BIN)/pytest -m servers $(ARGS)
+
+# One environment each: Ollama crashes if it finds llama.cpp's ggml library beside its own.
+.servers/%:
+	@test -n "$(CONDA)" || { echo "The servers come from conda-forge: install micromamba, mamba or conda."; exit 1; }
+	$(CONDA) create --yes --quiet --prefix "$(CURDIR)/$@" --override-channels -c conda-forge \
+		"$*$(if $(filter prometheus,$*),,=*=cpu*)" || { rm -rf $@; exit 1; }
 
 lint: dev ## ruff, mypy and the import rules
 	$(BIN)/ruff check .

@@ -5,10 +5,11 @@ import sys
 
 from benchmarks.contenders import MODEL
 from benchmarks.engine_speed import headers, overhead, race, verdicts
+from benchmarks.load_speed import load
 from benchmarks.sweep_speed import recording, replay, sweep
 from gputop_llm.sensors.host import cpu_name, default_threads
 
-GROUPS = (overhead, verdicts, race, headers, sweep, recording, replay)
+GROUPS = (overhead, verdicts, race, headers, sweep, recording, replay, load)
 
 
 def main() -> int:

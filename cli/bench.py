@@ -22,6 +22,7 @@ from gputop_llm.cli.output import (
     print_json,
     say,
 )
+from gputop_llm.cli.server_options import add_server
 from gputop_llm.core import events as ev
 from gputop_llm.core.bench import NOT_RUN, BenchSnapshot
 from gputop_llm.core.bench_report import doing, time_left
@@ -33,6 +34,7 @@ examples:
   gputop-llm bench HuggingFaceTB/SmolLM2-360M-Instruct --export before.json
   gputop-llm bench model.gguf --prompt-tokens 128,512 --gen-tokens 64 --batch 1,4 --export out.csv
   gputop-llm bench model.gguf --batch 1,2,4,8,16 --max-ttft 500ms --min-tok-s 20
+  gputop-llm bench localhost:8000 --rate 1,2,4 --max-ttft 500ms
 """
 
 
@@ -41,6 +43,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     add_sweep_options(parser)
     options.add_results(parser, SUFFIXES)
     options.add_recording(parser)
+    add_server(parser)
     options.add_loading(parser)
     return parser.parse_args(argv)
 

@@ -8,6 +8,7 @@ from gputop_llm.cli.saved_results import saved_cells
 from gputop_llm.core.commands import Load
 from gputop_llm.core.errors import BadInput
 from gputop_llm.core.sweep import MOST_CELLS, MOST_STREAMS, Cell, Limits, grid
+from gputop_llm.models.spec import names_a_server
 
 DEFAULT_REPEATS = 3
 _MOST_TOKENS = 2**22
@@ -22,7 +23,7 @@ class BenchPlan(NamedTuple):
 
 
 def add_sweep_options(parser: options.Parser) -> None:
-    parser.add_argument("model", type=options.utf8, metavar="MODEL", help=options.MODEL_HELP)
+    parser.add_argument("model", type=options.model_name, metavar="MODEL", help=options.MODEL_HELP)
     add, usual = parser.add_argument_group("sweep (each LIST as in 1,4,16)").add_argument, Cell()
     for flag, low, high, meaning in (
         ("--prompt-tokens", 1, _MOST_TOKENS, f"prompt lengths (beside another list: {usual.prompt_tokens})"),
@@ -37,6 +38,19 @@ def add_sweep_options(parser: options.Parser) -> None:
             metavar="LIST",
             help=meaning,
         )
+    add(
+        "--rate",
+        type=options.listed(options.within(float, 0.001, 10**5)),
+        action="extend",
+        metavar="LIST",
+        help="for a server: requests a second, arriving at random",
+    )
+    add(
+        "--requests",
+        type=options.within(int, 1, MOST_STREAMS),
+        metavar="N",
+        help="per repeat at each --rate (default: ten seconds' worth, at least 20)",
+    )
     add("--like", metavar="FILE", help="measure the cells of a saved result, to compare with it")
     add(
         "--repeat", type=options.within(int, 1, 1000), default=DEFAULT_REPEATS, metavar="N", help="default: 3"
@@ -55,12 +69,22 @@ def add_sweep_options(parser: options.Parser) -> None:
     )
 
 
+def _loads(args: argparse.Namespace) -> list[tuple[int, float | None]]:
+    if not args.rate:
+        return [(batch, None) for batch in args.batch or [1]]
+    if args.batch:
+        raise BadInput(
+            "--rate and --batch are two kinds of load. Drop --batch; --requests sets how many arrive."
+        )
+    return [(args.requests or min(MOST_STREAMS, max(20, round(10 * rate))), rate) for rate in args.rate]
+
+
 def plan_bench(args: argparse.Namespace, load: Load) -> BenchPlan:
     usual, cells = Cell(), None
-    if args.prompt_tokens or args.gen_tokens or args.depth or args.batch:
+    if args.prompt_tokens or args.gen_tokens or args.depth or args.batch or args.rate:
         if args.like:
             raise BadInput("--like gives the whole sweep. Drop it, or drop the lists.")
-        loads: list[tuple[int, float | None]] = [(batch, None) for batch in args.batch or [1]]
+        loads = _loads(args)
         axes = (
             args.prompt_tokens or [usual.prompt_tokens],
             args.gen_tokens or [usual.gen_tokens],
@@ -72,4 +96,10 @@ def plan_bench(args: argparse.Namespace, load: Load) -> BenchPlan:
         cells = grid(*axes, loads)
     elif args.like:
         cells = saved_cells(args.like)
+    if any(cell.rate for cell in cells or ()) and not names_a_server(load.model):
+        raise BadInput(
+            "Arrival rates need a server, which takes requests at any time. Use --batch for a local model."
+        )
+    if args.requests and not args.rate:
+        raise BadInput("--requests applies to --rate. Add that, or use --batch.")
     return BenchPlan(load, cells, args.repeat, Limits(args.max_ttft, args.min_tok_s))

@@ -77,7 +77,7 @@ class BenchSession(Job[BenchSnapshot]):
             return
         if errand is None:
             errand = self._load(load, stopping)
-        if cell.length > self._model.context:
+        if cell.length > self._model.context and not self._model.server:
             errand = self._load(replace(load, context=cell.length), stopping)
         errand.do(Measure(cell, self._plan.repeats), ev.CellEnded)
         errand.until(ev.Sample, patience=2)  # However short the cell, its memory is read once.
@@ -90,13 +90,16 @@ class BenchSession(Job[BenchSnapshot]):
 
     @property
     def _longest(self) -> int | None:
-        shape = self._model.shape
-        return self._plan.load.context or (shape.trained_context if shape else None)
+        model = self._model
+        if model.server:
+            return self._plan.load.context or model.known_context
+        return self._plan.load.context or (model.shape.trained_context if model.shape else None)
 
     def _refusal(self, cell: Cell) -> str | None:
         if self._longest is None or cell.length <= self._longest:
             return None
-        limit = "--context is" if self._plan.load.context else "the model was trained for"
+        limit = "the server allows" if self._model.server else "the model was trained for"
+        limit = "--context is" if self._plan.load.context else limit
         return (
             f"A stream needs {cell.length:,} tokens of context, and {limit} {self._longest:,}. Shorten the "
             "cell."
@@ -107,7 +110,7 @@ class BenchSession(Job[BenchSnapshot]):
         pace = None
         for cell in (_PILOT, Cell(32, 4), replace(LONG_BASE, gen_tokens=8)):
             if pace is None or (
-                pace.seconds(cell, 1) < _QUICK_PILOT_S and cell.length <= self._model.context
+                pace.seconds(cell, 1) < _QUICK_PILOT_S and cell.length <= (self._model.context or cell.length)
             ):
                 errand.do(Measure(cell, 1), ev.CellEnded)
                 pace = self.snapshot().pace

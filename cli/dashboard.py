@@ -5,6 +5,7 @@ import argparse
 from gputop_llm.cli import options
 from gputop_llm.cli.output import EXITS, has_terminal, program_version
 from gputop_llm.cli.prompt import read_prompt
+from gputop_llm.cli.server_options import add_fleet, add_server
 from gputop_llm.core.errors import BadInput
 
 _EPILOG = """\
@@ -19,6 +20,8 @@ commands:
   doctor              what is installed, what is missing, and the fix
 
 examples:
+  gputop-llm localhost:8000                        watch a running server
+  gputop-llm --prometheus http://monitor:9090      watch a fleet
   gputop-llm                                       watch the GPUs
   gputop-llm HuggingFaceTB/SmolLM2-360M-Instruct   chat beside them
   gputop-llm turboderp/Llama-3.1-8B-Instruct-exl2@4.0bpw -p "Why is the sky blue?"
@@ -31,7 +34,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
         "Watch a model generate beside live GPU readings, and see which limit binds it.",
         _EPILOG,
     )
-    parser.add_argument("model", nargs="?", type=options.utf8, metavar="MODEL", help=options.MODEL_HELP)
+    parser.add_argument("model", nargs="?", type=options.model_name, metavar="MODEL", help=options.MODEL_HELP)
     options.add_prompt(parser)
     parser.add_argument("-1", "--once", action="store_true", help="print one report, as `gpus` does")
     parser.add_argument("--json", action="store_true", help="print that report as JSON")
@@ -44,6 +47,8 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     )
     parser.add_argument("-V", "--version", action="store_true", help="print the version")
     options.add_recording(parser)
+    add_server(parser)
+    add_fleet(parser)
     options.add_loading(parser)
     options.add_generation(parser)
     return parser.parse_args(argv)
@@ -57,19 +62,26 @@ def main(argv: list[str]) -> int:
     if args.model is None and (args.prompt or args.prompt_file):
         raise BadInput("A prompt needs a model: gputop-llm MODEL -p TEXT.")
     if args.once or args.json or not has_terminal():
-        if args.model:
-            raise BadInput(
-                "The dashboard needs a terminal and prints no report of a model. Use `gputop-llm run "
-                "MODEL -p TEXT`."
-            )
-        if args.record:
-            raise BadInput(
-                "Without a terminal there is no dashboard to record. Record `run`, `race` or `bench`."
-            )
+        return _report(args)
+    return _show(args, read_prompt(args))
+
+
+def _report(args: argparse.Namespace) -> int:
+    if args.record:
+        raise BadInput("Without a terminal there is no dashboard to record. Record `run`, `race` or `bench`.")
+    if args.model is None:
         from gputop_llm.cli.gpus import report
 
-        return report(args.json)
-    return _show(args, read_prompt(args))
+        return report(args)
+    from gputop_llm.cli.server_report import report_server
+    from gputop_llm.models.spec import names_a_server
+
+    if not names_a_server(args.model) or args.prompt or args.prompt_file:
+        raise BadInput(
+            "The dashboard needs a terminal and prints no report of a model. Use `gputop-llm run MODEL -p "
+            "TEXT`."
+        )
+    return report_server(args)
 
 
 def _show(args: argparse.Namespace, prompt: str | None) -> int:
@@ -84,5 +96,5 @@ def _show(args: argparse.Namespace, prompt: str | None) -> int:
             session.ask(prompt)
         from gputop_llm.tui.terminal import show_dashboard
 
-        ending = show_dashboard(session, prompt)
+        ending = show_dashboard(session, prompt, on_fleet=session.has_fleet and not args.model)
     return EXITS[ending]

@@ -2,6 +2,8 @@
 
 import argparse
 import shlex
+import threading
+import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -10,8 +12,11 @@ from msgspec.structs import replace
 from gputop_llm.cli import options
 from gputop_llm.cli.export import save_here
 from gputop_llm.cli.journal import Journal
+from gputop_llm.cli.server_options import fleet_sources
 from gputop_llm.cli.session import Session
 from gputop_llm.core.errors import BadInput
+from gputop_llm.core.events import Notice
+from gputop_llm.core.model import ENGINE_TITLES
 
 if TYPE_CHECKING:
     from gputop_llm.cli.bench_session import BenchSession
@@ -33,7 +38,17 @@ class DashboardSession(Session):
     """A race or a bench unloads the model: it needs the memory, and nothing may compete with it."""
 
     def __init__(self, args: argparse.Namespace, journal: Journal) -> None:
-        super().__init__(options.load_request(args), options.settings(args), args.interval, journal=journal)
+        self._job_load = load = options.load_request(args)
+        watching = replace(load, server=replace(load.server, watch="patiently"))
+        super().__init__(watching, options.settings(args), args.interval, journal=journal)
+        self.has_fleet = False
+        if sources := fleet_sources(args):
+            from gputop_llm.sensors.fleet import poll_fleet
+
+            self.has_fleet = True
+            threading.Thread(
+                target=poll_fleet, args=[sources, self._publish, threading.Event()], name="fleet", daemon=True
+            ).start()
         self._args = args
         self._job: Job[Any] | None = None
 
@@ -48,6 +63,15 @@ class DashboardSession(Session):
 
         return cached_models()
 
+    def local_servers(self) -> dict[str, str]:
+        from gputop_llm.sensors.server_processes import find_servers
+
+        return {
+            server.address: f"{ENGINE_TITLES[server.kind]} of {server.user}, running"
+            + ("" if server.port_seen else "; the port is a guess")
+            for server in find_servers()
+        }
+
     def save(self) -> str:
         return save_here("gputop", {}, self._journal)
 
@@ -55,7 +79,9 @@ class DashboardSession(Session):
         from gputop_llm.cli.race_plan import DEFAULT_PROMPT, add_lane_options, plan_race, race_settings
         from gputop_llm.cli.race_session import RaceSession
 
-        plan = plan_race(_parse("race", add_lane_options, arguments), self._load, race_settings(self._args))
+        plan = plan_race(
+            _parse("race", add_lane_options, arguments), self._job_load, race_settings(self._args)
+        )
         self.unload()
         self._job = race = RaceSession(plan, self._worker, journal=self._journal)
         race.race(self._last_prompt or DEFAULT_PROMPT)
@@ -66,14 +92,25 @@ class DashboardSession(Session):
         from gputop_llm.cli.bench_session import BenchSession
 
         args = _parse("bench", add_sweep_options, arguments)
-        plan = plan_bench(args, replace(self._load, model=args.model))
+        plan = plan_bench(args, replace(self._job_load, model=args.model))
         self.unload()
         self._job = bench = BenchSession(plan, self._worker, journal=self._journal)
         bench.start()
         return bench
 
     def load(self, model: str) -> None:
+        try:
+            options.model_name(model)
+        except (BadInput, argparse.ArgumentTypeError) as problem:
+            self._publish(Notice(time.monotonic(), str(problem)))
+            return
         if self._job:
             # The model must wait for the job's memory, as the job waited for its.
             self._worker, self._job = self._job.last_worker, None
+        # These flags describe the server that was named with them, and would mislead about any other.
+        named = self._job_load.server
+        server = (
+            named if self._args.model in (None, model) else replace(named, model=None, shape=None, pid=None)
+        )
+        self._load = replace(self._load, server=replace(server, watch="patiently"))
         super().load(model)

@@ -1,11 +1,13 @@
 """`gputop-llm gpus`: one report."""
 
+import argparse
 import sys
 
 import msgspec
 
 from gputop_llm.cli import options
 from gputop_llm.cli.output import print_json, print_rows, say
+from gputop_llm.cli.server_options import add_fleet, fleet_sources
 from gputop_llm.core.device_text import gpu_details, gpu_name, memory_text, power_text
 from gputop_llm.core.events import Sample
 from gputop_llm.core.readings import Gpu
@@ -19,7 +21,8 @@ _EPILOG = (
 def main(argv: list[str]) -> int:
     parser = options.Parser("gputop-llm gpus", "Print one report of every GPU and the host.", _EPILOG)
     options.add_json(parser)
-    return report(parser.parse_args(argv).json)
+    add_fleet(parser, ca_file=True)
+    return report(parser.parse_args(argv))
 
 
 def gpu_json(gpu: Gpu) -> dict[str, object]:
@@ -50,11 +53,15 @@ def sample_json(sample: Sample | None) -> dict[str, object]:
     }
 
 
-def report(as_json: bool) -> int:
+def report(args: argparse.Namespace) -> int:
+    if sources := fleet_sources(args):
+        from gputop_llm.cli.fleet_report import report_fleet
+
+        return report_fleet(sources, args.json)
     from gputop_llm.sensors.sampler import sample_once
 
     sample = sample_once()
-    if as_json:
+    if args.json:
         print_json(sample_json(sample))
     else:
         print_sample(sample)

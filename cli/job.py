@@ -74,9 +74,8 @@ class Job(Generic[Shown]):
         self._tasks: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._stopping = threading.Event()
         self._errand: Errand | None = None
-        self._sampler = Sampler(
-            self._publish, lambda: self.last_worker.pid if self.last_worker else None, _INTERVAL_S
-        )
+        self._pid: int | None = None
+        self._sampler = Sampler(self._publish, lambda: self._pid, _INTERVAL_S)
         self._thread = threading.Thread(target=self._serve, name="job", daemon=True)
         self._sampler.start()
         self._thread.start()
@@ -105,6 +104,8 @@ class Job(Generic[Shown]):
     def _publish(self, event: ev.Event) -> None:
         with self._lock:
             self._fold.apply(event)
+            if isinstance(event, ev.Loaded | ev.Described):
+                self._pid = event.worker_pid
             if self._journal:
                 self._journal.add_from_job(event)
             if self._listener:
@@ -126,6 +127,6 @@ class Job(Generic[Shown]):
             errand.until(ev.Loaded)
             yield errand
         finally:
-            self._errand = None
+            self._errand = self._pid = None
             worker.close()
             worker.wait()

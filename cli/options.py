@@ -2,6 +2,7 @@
 
 import argparse
 import math
+import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NoReturn, TypeVar
 
@@ -11,7 +12,7 @@ if TYPE_CHECKING:
     from gputop_llm.core.commands import Load, Settings
 
 Number = TypeVar("Number", int, float)
-MODEL_HELP = "a model folder, a .gguf file or a hub id: owner/name[@revision][:QUANT]"
+MODEL_HELP = "a folder, a .gguf file, a hub id (owner/name[@revision][:QUANT]) or a server's address"
 
 
 class Parser(argparse.ArgumentParser):
@@ -23,6 +24,12 @@ class Parser(argparse.ArgumentParser):
         )
 
     def error(self, message: str) -> NoReturn:
+        # The rest of the line may be a key.
+        if "unrecognized" in message and re.search(r"--?[\w-]*(key|token)\b", message):
+            raise BadInput(
+                "A key is never a flag, which other users could read. Set GPUTOP_LLM_API_KEY, or use "
+                "--api-key-file."
+            )
         raise BadInput(f"{message}. See `{self.prog} --help`.")
 
 
@@ -62,6 +69,16 @@ def utf8(text: str) -> str:
         text.encode()
     except UnicodeEncodeError:
         raise argparse.ArgumentTypeError("it is not valid UTF-8; convert it with iconv") from None
+    return text
+
+
+def model_name(text: str) -> str:
+    """An address is checked at once, before it can be shown or recorded with a password in it."""
+    from gputop_llm.core.address import parse_address
+    from gputop_llm.models.spec import names_a_server
+
+    if names_a_server(utf8(text)):
+        parse_address(text)
     return text
 
 
@@ -167,6 +184,7 @@ def add_generation(parser: Parser) -> None:
 
 def load_request(args: argparse.Namespace) -> "Load":
     """What every model of this command is loaded with."""
+    from gputop_llm.cli.server_options import server_options
     from gputop_llm.core.commands import Load
     from gputop_llm.core.model import Rates
 
@@ -181,6 +199,7 @@ def load_request(args: argparse.Namespace) -> "Load":
         kv=getattr(args, "kv", "f16"),
         roofs=Rates(args.bandwidth and args.bandwidth * 1e9, args.tflops and args.tflops * 1e12),
         measure=args.measure_roofs,
+        server=server_options(args),
     )
 
 

@@ -24,9 +24,12 @@ def has_terminal() -> bool:
 
 
 def program_version() -> str:
-    from importlib.metadata import version
+    from importlib.metadata import PackageNotFoundError, version
 
-    return version("gputop-llm")
+    try:
+        return version("gputop-llm")
+    except PackageNotFoundError:  # The GPU check runs from a bare checkout.
+        return "unknown"
 
 
 def now_text() -> str:

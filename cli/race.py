@@ -20,6 +20,7 @@ from gputop_llm.cli.prompt import read_prompt
 from gputop_llm.cli.race_export import SUFFIXES, race_file, race_json, race_text
 from gputop_llm.cli.race_plan import DEFAULT_PROMPT, add_lane_options, plan_race, race_settings
 from gputop_llm.cli.race_session import RaceSession
+from gputop_llm.cli.server_options import add_server
 from gputop_llm.core import events as ev
 from gputop_llm.core.race import RaceSnapshot
 
@@ -41,6 +42,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     options.add_prompt(parser)
     options.add_results(parser, SUFFIXES)
     options.add_recording(parser)
+    add_server(parser, one_model=False)
     options.add_loading(parser, kv=False)
     options.add_generation(parser)
     return parser.parse_intermixed_args(argv)

@@ -11,8 +11,10 @@ from msgspec.structs import replace
 
 from gputop_llm.cli import options
 from gputop_llm.cli.text_files import read_text_file
+from gputop_llm.core.address import parse_address
 from gputop_llm.core.commands import KvPrecision, Load, Settings
 from gputop_llm.core.errors import BadInput
+from gputop_llm.models.spec import names_a_server
 
 FEWEST_LANES, MOST_LANES = 2, 6
 DEFAULT_MAX_TOKENS = 128
@@ -50,7 +52,7 @@ def add_lane_options(parser: options.Parser) -> None:
     add(
         "models",
         nargs="+",
-        type=options.utf8,
+        type=options.model_name,
         metavar="MODEL",
         help=f"{options.MODEL_HELP}; the first is the reference",
     )
@@ -67,6 +69,14 @@ def add_lane_options(parser: options.Parser) -> None:
         metavar="LIST",
         help="a lane for each KV-cache precision: f16,q8,q4",
     )
+    add(
+        "--model",
+        type=_comma_list,
+        action="extend",
+        dest="served_models",
+        metavar="LIST",
+        help="a lane for each of a server's models",
+    )
     quality = parser.add_mutually_exclusive_group()
     quality.add_argument(
         "--text", metavar="FILE", help="score quality on this text (default: built-in passages)"
@@ -76,6 +86,11 @@ def add_lane_options(parser: options.Parser) -> None:
 
 def _short_names(models: list[str]) -> list[str]:
     """Each model's name, less the words that all of them start with."""
+    if any(map(names_a_server, models)):
+        return [
+            parse_address(model).title if names_a_server(model) else _short_names([model])[0]
+            for model in models
+        ]
     names = [model.rstrip("/").rpartition("/")[2].removesuffix(".gguf") or model for model in models]
     shared = re.match(r".*([-:@ ]|(?<!\d)\.)", os.path.commonprefix(names)) if len(set(names)) > 1 else None  # noqa: RUF071
     return [name[shared.end() :] or name for name in names] if shared else names
@@ -83,28 +98,36 @@ def _short_names(models: list[str]) -> list[str]:
 
 def plan_race(args: argparse.Namespace, load: Load, settings: Settings) -> RacePlan:
     """`load` holds what every lane shares."""
-    quants, caches = args.quants or [None], args.caches or [load.kv]
-    lanes = list(product(zip(args.models, _short_names(args.models), strict=True), quants, caches))
+    caches = args.caches or [load.kv]
+    lanes: list[tuple[str, Load]] = []
+    for model, name in zip(args.models, _short_names(args.models), strict=True):
+        is_server = names_a_server(model)
+        if is_server and (args.quants or args.caches):
+            raise BadInput(
+                "A server's quantization and cache cannot be chosen. Name its models with --model A,B."
+            )
+        for variant, kv in product((args.served_models if is_server else args.quants) or [None], caches):
+            parts = (name if len(args.models) > 1 else None, variant, f"KV {kv}" if len(caches) > 1 else None)
+            if is_server:
+                lane = replace(load, model=model, server=replace(load.server, model=variant, watch=None))
+            else:
+                lane = replace(load, model=f"{model}:{variant}" if variant else model, kv=kv)
+            lanes.append((" ".join(filter(None, parts)), lane))
     if not FEWEST_LANES <= len(lanes) <= MOST_LANES:
         raise BadInput(
             f"A race has {FEWEST_LANES} to {MOST_LANES} lanes, and these arguments make {len(lanes)}. "
-            "Name several models, or one with --quants F16,Q8_0,Q4_0 or --kv f16,q8,q4."
+            "Name several models, or one with --quants F16,Q8_0,Q4_0, --kv f16,q8,q4 or a server's "
+            "--model A,B."
         )
     labels: list[str] = []
-    for position, ((_, name), quant, kv) in enumerate(lanes, 1):
-        parts = (name if len(args.models) > 1 else None, quant, f"KV {kv}" if len(caches) > 1 else None)
-        label = " ".join(filter(None, parts))
+    for position, (label, _) in enumerate(lanes, 1):
         labels.append(f"{label} #{position}" if label in labels else label)
-    loads = (
-        replace(load, model=f"{model}:{quant}" if quant else model, kv=kv) for (model, _), quant, kv in lanes
-    )
-
     text = None
     if args.text is not None:
         text = read_text_file(args.text, "--text")
     elif not args.no_quality:
         text = built_in_text()
-    return RacePlan(tuple(labels), tuple(loads), settings, text)
+    return RacePlan(tuple(labels), tuple(lane for _, lane in lanes), settings, text)
 
 
 def race_settings(args: argparse.Namespace) -> Settings:

@@ -1,10 +1,12 @@
 """A recording folded to its end, as the JSON that its command printed."""
 
 from gputop_llm.cli.bench_export import bench_json
+from gputop_llm.cli.fleet_report import fleet_json
 from gputop_llm.cli.gpus import sample_json
 from gputop_llm.cli.race_export import race_json
 from gputop_llm.cli.recording import Header, Recording
 from gputop_llm.cli.run_json import Json, run_json
+from gputop_llm.cli.server_report import traffic_json
 from gputop_llm.core.sitting import Sitting
 from gputop_llm.core.state import Snapshot
 
@@ -35,6 +37,8 @@ def _dashboard(sitting: Sitting) -> Json:
     runs = [*snapshot.runs, *([snapshot.run] if snapshot.run and not snapshot.run.finish_reason else [])]
     return sample_json(snapshot.sample) | {
         "runs": [run_json(Snapshot(), run, True, False) | {"prompt": run.prompt} for run in runs],
+        "server": traffic_json(snapshot),
+        "fleet": snapshot.fleet and fleet_json(snapshot.fleet, snapshot.sample.t if snapshot.sample else 0),
         "race": race_json(race) if race.lanes else None,
         "bench": bench_json(bench) if bench.start else None,
     }

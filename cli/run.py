@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import math
 import queue
+import sys
 import time
 
 from gputop_llm.cli import options
@@ -12,6 +13,7 @@ from gputop_llm.cli.output import EXIT_FAILED, EXIT_INTERRUPTED, EXIT_USAGE, Sta
 from gputop_llm.cli.prompt import read_prompt
 from gputop_llm.cli.run_json import run_json
 from gputop_llm.cli.run_text import print_figures
+from gputop_llm.cli.server_options import add_server
 from gputop_llm.cli.session import Session
 from gputop_llm.core import events as ev
 from gputop_llm.core.errors import BadInput
@@ -31,12 +33,13 @@ examples:
 
 def _parse(argv: list[str]) -> argparse.Namespace:
     parser = options.Parser("gputop-llm run", "Generate once: text on stdout, figures on stderr.", _EPILOG)
-    parser.add_argument("model", type=options.utf8, metavar="MODEL", help=options.MODEL_HELP)
+    parser.add_argument("model", type=options.model_name, metavar="MODEL", help=options.MODEL_HELP)
     options.add_prompt(parser)
     options.add_json(parser)
     parser.add_argument("--explain", action="store_true", help="show the arithmetic behind each verdict")
     parser.add_argument("--probe", action="store_true", help="test the decode verdict by experiment")
     options.add_recording(parser)
+    add_server(parser)
     options.add_loading(parser)
     options.add_generation(parser)
     return parser.parse_args(argv)
@@ -49,7 +52,7 @@ class _Printer:
         self.events: queue.SimpleQueue[ev.Event] = queue.SimpleQueue()
         self._show_text = show_text
         self._status = StatusLine()
-        self._mid_line = False
+        self._mid_line = self._reasoning = False
         self._notices: list[str] = []
 
     def follow(self, *endings: type, patience: float = math.inf) -> None:
@@ -64,22 +67,32 @@ class _Printer:
 
     def finish(self) -> None:
         self._status.close()
+        self._end_reasoning()
         if self._mid_line:
             print(flush=True)
             self._mid_line = False
         while self._notices:
             say(f"note: {self._notices.pop(0)}")
 
+    def _end_reasoning(self) -> None:
+        if self._reasoning:
+            say("\n")
+            self._reasoning = False
+
     def _show(self, event: ev.Event) -> None:
         match event:
+            case ev.Token(reasoning=True) if self._show_text:
+                opening, self._reasoning = "" if self._reasoning else "reasoning: ", True
+                print(opening + printable(event.text), end="", file=sys.stderr, flush=True)
             case ev.Token() | ev.RunEnded() if self._show_text and event.text:
+                self._end_reasoning()
                 print(printable(event.text), end="", flush=True)
                 self._mid_line = not event.text.endswith("\n")
             case ev.Progress():
                 self._status.show(event.stage, event.amount)
             case ev.Notice():
                 self._notices.append(event.text)
-            case ev.Loaded():
+            case ev.Loaded() | ev.RunStarted():
                 self.finish()
 
 

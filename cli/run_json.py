@@ -6,7 +6,7 @@ from gputop_llm.cli.gpus import gpu_json
 from gputop_llm.core.advice import above_roof, advice, causes
 from gputop_llm.core.explain import explain
 from gputop_llm.core.memory import memory_use
-from gputop_llm.core.model import CPU, ModelInfo, Placement
+from gputop_llm.core.model import CPU, ELSEWHERE, ModelInfo, Placement
 from gputop_llm.core.probe import read_probe
 from gputop_llm.core.run import Phase, Run
 from gputop_llm.core.state import Snapshot
@@ -24,11 +24,11 @@ def model_json(model: ModelInfo | None, requested: str | None) -> Json:
         "weight_bytes_per_token": shape and round(Part(shape).decode(0).weight_bytes),
         "kv_bytes_per_token": model and model.kv_bytes_per_token,
         "parameters": shape and shape.parameters,
-        "format": model and model.format,
+        "format": (model and model.format) or None,
         "engine_version": model and model.engine_version,
         "engine_reason": model and model.engine_reason,
         "attention": model and model.attention,
-        "context": model and model.context,
+        "context": model and model.known_context,
         "threads": model and model.threads,
         "tensor_parallel": model and model.tensor_parallel,
     }
@@ -64,6 +64,8 @@ def _phase(run: Run | None, phase: Phase) -> Json:
         "tok_s_per_watt": phase.tok_s_per_watt,
         "advice": run and advice(run, phase),
         "causes": msgspec.to_builtins(causes(run, phase)) if run else [],
+        "estimated": phase.estimated,
+        "note": phase.note,
         "above_roof": run and above_roof(run, phase),
     }
 
@@ -78,9 +80,9 @@ def _device(place: Placement, snapshot: Snapshot) -> Json:
     )
     parts = ("weights", "kv_used", "kv_reserved", "ours_other", "others", "free")
     return {
-        "kind": "cpu" if place.device == CPU else "gpu",
+        "kind": {CPU: "cpu", ELSEWHERE: "remote"}.get(place.device, "gpu"),
         "name": place.name,
-        "uuid": None if place.device == CPU else place.device,
+        "uuid": None if place.device in (CPU, ELSEWHERE) else place.device,
         "layers": len(place.layers),
         "share": place.share,
         "roofs": {
@@ -113,6 +115,21 @@ def _probe(snapshot: Snapshot, run: Run) -> Json | None:
     }
 
 
+def _server(model: ModelInfo | None, run: Run | None) -> Json | None:
+    if model is None or model.server is None:
+        return None
+    said = run.counted if run else None
+    timings = {
+        key: getattr(said, key, None) for key in ("decode_tok_s", "prefill_tok_s", "prefill_s", "ttft_s")
+    }
+    return {
+        "url": model.server.url,
+        "local": not model.elsewhere,
+        "buffered": said and said.buffered,
+        **timings,
+    }
+
+
 def run_json(snapshot: Snapshot, run: Run | None, interrupted: bool, explained: bool) -> Json:
     """Every key is there even if the run never started."""
     model, spread = run.model if run else snapshot.model, run.spread if run else None
@@ -121,11 +138,14 @@ def run_json(snapshot: Snapshot, run: Run | None, interrupted: bool, explained: 
     return {
         "model": model_json(model, snapshot.requested),
         "text": run and run.answer,
+        "reasoning": (run and run.reasoning) or None,
         "finish_reason": (run.finish_reason if run else None) or unfinished,
         "error": snapshot.failure and snapshot.failure.message,
         "prompt_tokens": run and run.prompt_tokens,
         "cached_tokens": run and run.cached_tokens,
         "generated_tokens": run and run.generated_tokens,
+        "estimated": bool(run and run.estimated),
+        "server": _server(model, run),
         "ttft_s": run and run.ttft_s,
         "prefill": _phase(run, run.prefill if run else Phase("prefill")),
         "decode": _phase(run, run.decode if run else Phase("decode")),

@@ -6,11 +6,11 @@ import sys
 from gputop_llm.cli.output import print_rows, say
 from gputop_llm.core.advice import above_roof, advice
 from gputop_llm.core.events import ProbeStep
-from gputop_llm.core.explain import counters_line, evidence, explain
+from gputop_llm.core.explain import counters_line, evidence, explain, servers_line
 from gputop_llm.core.model import ENGINE_TITLES
 from gputop_llm.core.probe import read_probe
 from gputop_llm.core.run import Phase, Run
-from gputop_llm.core.units import counted, duration, number, out_of, percent
+from gputop_llm.core.units import counted, duration, number, out_of, percent, whole
 from gputop_llm.core.verdict import label
 
 _PROBE_BAR = 36
@@ -18,9 +18,9 @@ _PROBE_BAR = 36
 
 def _phase_rows(run: Run, phase: Phase) -> list[tuple[str, str]]:
     if not phase.tokens:
-        return [(phase.name, "too few tokens to time")]
+        return [(phase.name, phase.note or "too few tokens to time")]
     verdict, demand = phase.verdict, phase.demand
-    lines = [f"{number(phase.tok_s)} tok/s  {label(verdict.bound).upper()} ({evidence(phase)})"]
+    lines = [f"{phase.rate_text} tok/s  {label(verdict.bound).upper()} ({evidence(phase)})"]
     if demand and verdict.evidence != "counters":
         lines += [
             f"memory  {percent(verdict.memory_fraction):>4}  "
@@ -30,8 +30,7 @@ def _phase_rows(run: Run, phase: Phase) -> list[tuple[str, str]]:
         ]
     if counters := counters_line(phase):
         lines.append(f"counters: {counters}")
-    if reason := above_roof(run, phase):
-        lines.append(reason)
+    lines += filter(None, (above_roof(run, phase), phase.note))
     return [("" if position else phase.name, line) for position, line in enumerate(lines)]
 
 
@@ -42,12 +41,15 @@ def _print_summary(run: Run) -> None:
         ("engine", f"{ENGINE_TITLES[model.engine]} ({model.engine_reason})"),
         (
             "tokens",
-            f"{run.prompt_tokens:,} in, {run.generated_tokens:,} out ({run.finish_reason or 'cancelled'}); "
+            f"{whole(run.prompt_tokens)} in, {'~' * run.estimated}{run.generated_tokens:,} out "
+            f"({run.finish_reason or 'cancelled'}); "
             f"first after {duration(run.ttft_s)}",
         ),
         *_phase_rows(run, run.prefill),
         *_phase_rows(run, run.decode),
     ]
+    if theirs := servers_line(run):
+        rows.append(("server's", theirs))
     if run.spread:
         rows.append(("per token", run.spread.summary))
     if run.decode.joules_per_token:

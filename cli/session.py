@@ -38,7 +38,7 @@ class Session:
         self._current: object = None
         self._waiting: deque[Callable[[], None]] = deque()
         self._last_prompt: str | None = None
-        self._sampler = Sampler(self._publish, lambda: self._worker.pid if self._worker else None, interval)
+        self._sampler = Sampler(self._publish, self._watched_pid, interval)
 
     def __enter__(self: _Self) -> _Self:
         self._sampler.start()
@@ -110,6 +110,12 @@ class Session:
                 self.unload()
             elif self._worker:
                 self._worker.send(Cancel())
+
+    def _watched_pid(self) -> int | None:
+        """The worker from its start, or else a server's own process."""
+        if self._state.status == "loading" and self._worker:
+            return self._worker.pid
+        return self._state.worker_pid
 
     def _generate(self, prompt: str, again: bool) -> None:
         turns = self._state.snapshot().turns

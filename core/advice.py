@@ -50,7 +50,7 @@ def fewer_bits_gain(run: Run, phase: Phase) -> float | None:
 
 def batch_gain(run: Run) -> float | None:
     """In total tokens/s, from BATCH streams at once."""
-    batched = Roofline(run.model).decode(run.prompt_tokens + 1, run.decode.tokens, BATCH)
+    batched = Roofline(run.model).decode((run.prompt_tokens or 0) + 1, run.decode.tokens, BATCH)
     gain = _gain(run.decode, batched.memory_s, batched.compute_s) if batched and batched.memory_s else None
     return gain and BATCH * gain
 
@@ -210,20 +210,26 @@ def _prefill_remedy(run: Run, demand: Demand) -> str:
     return f"Reading the weights takes longer than computing {tokens}: {help_}."
 
 
+def no_verdict(model: ModelInfo, phase: Phase) -> str:
+    if phase.demand is None:
+        if model.server:
+            return "No verdict: the server does not give the model's shape. Name the model with --shape."
+        return "No verdict: the model's header does not give its shape."
+    if phase.demand.memory_s and phase.demand.compute_s:
+        return "Measuring."
+    if model.server and model.server.why_elsewhere:
+        return f"{model.server.why_elsewhere}. For a verdict, give its roofs: --bandwidth and --tflops."
+    return "No verdict without this device's roofs: use --measure-roofs always, or --bandwidth and --tflops."
+
+
 def remedy(run: Run, phase: Phase) -> str:
     """What follows from the roofs alone."""
     if not phase.tokens:
-        return "Too few tokens to time."
+        return phase.note or "Too few tokens to time."
     if phase.verdict.evidence == "counters":
         return "Judged from the GPU's counters alone: the model's shape or a roof is missing."
-    if phase.demand is None:
-        return "No verdict: the model's header does not give its shape."
-    if phase.verdict.bound == "unknown":
-        if phase.demand.memory_s and phase.demand.compute_s:
-            return "Measuring."
-        return (
-            "No verdict without this device's roofs: use --measure-roofs always, or --bandwidth and --tflops."
-        )
+    if phase.demand is None or phase.verdict.bound == "unknown":
+        return no_verdict(run.model, phase)
     return (_decode_remedy if phase.name == "decode" else _prefill_remedy)(run, phase.demand)
 
 

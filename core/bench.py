@@ -51,7 +51,7 @@ class BenchState:
                 self._now = replace(now, progress=event)
             case ev.Notice():
                 self._now = replace(now, notice=event.text)
-            case ev.Loaded():
+            case ev.Loaded() | ev.Described():
                 self._now, self._pid = replace(now, model=event.model, progress=None), event.worker_pid
             case ev.Planned() if now.current is None:
                 self._rows = [Row(cell) for cell in event.cells]

@@ -194,6 +194,7 @@ def setup(bench: BenchSnapshot) -> dict[str, object]:
         "format": model and model.format,
         "bits_per_weight": model and model.shape and model.shape.bits_per_weight,
         "device": model and model.device_names,
+        "server": model and model.server and model.server.url,
         "driver": model and model.driver,
         "engine": model and ENGINE_TITLES[model.engine],
         "engine_version": model and model.engine_version,

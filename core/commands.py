@@ -12,6 +12,22 @@ DEFAULT_MAX_TOKENS = 512
 KvPrecision = Literal["f16", "q8", "q4"]
 
 
+KV_ELEMENT_BYTES: dict[KvPrecision, float] = {"f16": 2, "q8": 34 / 32, "q4": 18 / 32}
+KEY_VARIABLE = "GPUTOP_LLM_API_KEY"
+
+
+class ServerOptions(Struct, frozen=True, omit_defaults=True):
+    """For a model that is an address. Recordings hold this, so the key travels in the environment instead."""
+
+    model: str | None = None
+    shape: str | None = None
+    pid: int | None = None
+    ca_file: str | None = None
+    timeout_s: float = 300
+    watch: Literal["once", "patiently"] | None = None
+    """Poll its counters; patiently also waits for a server that is not up yet."""
+
+
 class Load(Struct, frozen=True, tag=True):
     model: str
     engine: EngineName | None = None
@@ -24,6 +40,7 @@ class Load(Struct, frozen=True, tag=True):
     kv: KvPrecision = "f16"
     roofs: Rates = Rates()
     measure: Literal["auto", "always", "never"] = "auto"
+    server: ServerOptions = ServerOptions()
 
 
 class Sampling(Struct, frozen=True):
@@ -47,6 +64,8 @@ class Settings(Struct, frozen=True):
 class Turn(Struct, frozen=True):
     prompt: str
     answer: str = ""
+    reasoning: str = ""
+    """What a server marked as thinking. It is shown apart, and not sent back."""
 
 
 class Generate(Struct, frozen=True, tag=True):

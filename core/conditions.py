@@ -48,6 +48,8 @@ class ConditionsTally:
 
     def add(self, previous: Sample, sample: Sample) -> None:
         """Count the interval between two samples. Both lie inside the phase, so no idle time leaks in."""
+        if self._model.elsewhere:
+            return
         gpus, host = model_gpus(self._model, sample), sample.host
         across = mean_of_known if self._model.tensor_parallel else sum_of_all
         other_cores = None
@@ -69,7 +71,9 @@ class ConditionsTally:
                 self._counts[name] += 1
         self._samples += 1
         self._throttle.update({reason for gpu in gpus for reason in gpu.throttle or ()})
-        others = {p.pid for gpu in gpus for p in gpu.split_processes(self._worker_pid)[1]}
+        others = {
+            p.pid for gpu in gpus for p in gpu.split_processes(self._worker_pid, self._model.server_pids)[1]
+        }
         self._other_processes = max(self._other_processes, len(others))
 
         before = sum_of_all(gpu.energy_j for gpu in model_gpus(self._model, previous))

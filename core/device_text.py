@@ -26,10 +26,10 @@ def process_text(process: GpuProcess) -> str:
     return one_line(f"{process.pid} {process.name or 'unknown'}{owner} {binary(process.memory_bytes)}")
 
 
-def worker_text(host: Host) -> str | None:
+def worker_text(host: Host, name: str) -> str | None:
     if host.worker_memory_bytes is None:
         return None
-    return f"worker {whole(host.worker_cpu_pct, '%')} of a core, {binary(host.worker_memory_bytes)}"
+    return f"{name} {whole(host.worker_cpu_pct, '%')} of a core, {binary(host.worker_memory_bytes)}"
 
 
 def gpu_details(gpu: Gpu) -> list[tuple[str, str]]:

@@ -3,11 +3,12 @@
 Recordings store these, so a name, a field or a default never changes; a new field needs a default.
 """
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from gputop_llm.core.commands import Load
+from gputop_llm.core.fleet import FleetGpu
 from gputop_llm.core.model import ModelInfo
 from gputop_llm.core.quality import Quality, TokenDiff
 from gputop_llm.core.readings import Gpu, Host
@@ -15,6 +16,7 @@ from gputop_llm.core.sweep import Cell, Count, Limits
 from gputop_llm.core.trial import Stream
 from gputop_llm.core.units import out_of, percent
 
+Rate = Annotated[float, Meta(ge=0, le=1e19)]
 FinishReason = Literal["length", "stop", "cancelled", "error"]
 
 
@@ -45,7 +47,15 @@ class Progress(Stamped, frozen=True):
 
 class Loaded(Stamped, frozen=True):
     model: ModelInfo
-    worker_pid: int
+    worker_pid: int | None
+    """The process that holds the model: a server's, if it is one, and None if that is elsewhere."""
+
+
+class Described(Stamped, frozen=True):
+    """What is known of a server's model has changed."""
+
+    model: ModelInfo
+    worker_pid: int | None
 
 
 class Unloaded(Stamped, frozen=True):
@@ -77,7 +87,14 @@ class Asked(Stamped, frozen=True):
 class RunStarted(Stamped, frozen=True):
     """Stamped when the worker took the request, before the template and the tokenizer."""
 
-    prompt_tokens: Count
+    prompt_tokens: Count | None
+
+
+class Sent(Stamped, frozen=True):
+    """Stamped when the request left for a server, and emitted with its first output."""
+
+    prompt_tokens: Count | None
+    counts_live: bool
 
 
 class Prefilling(Stamped, frozen=True):
@@ -95,6 +112,25 @@ class Token(Stamped, frozen=True):
     """One sampled token. Its text is empty for a stop token or the start of a longer character."""
 
     text: str
+    count: Count = 1
+    """For a server's chunk: its tokens, or 1 as an estimate."""
+    reasoning: bool = False
+
+
+class Counted(Stamped, frozen=True):
+    """A server's own account of a whole reply. What it did not say is None."""
+
+    prompt_tokens: Count | None
+    cached: Count | None
+    generated: Count | None
+    timed: Count
+    """The tokens up to the last chunk."""
+    maybe_cached: bool = False
+    buffered: bool = False
+    prefill_s: float | None = None
+    prefill_tok_s: float | None = None
+    decode_tok_s: float | None = None
+    ttft_s: float | None = None
 
 
 class RunEnded(Stamped, frozen=True):
@@ -185,6 +221,31 @@ class BenchEnded(Stamped, frozen=True):
     stopped: bool
 
 
+class Traffic(Stamped, frozen=True):
+    """Everyone's requests, by a server's own counters."""
+
+    decode_tok_s: Rate | None = None
+    prefill_tok_s: Rate | None = None
+    running: Count | None = None
+    waiting: Count | None = None
+    kv_fraction: float | None = None
+    ttft_s: float | None = None
+    itl_s: float | None = None
+    batch: Rate | None = None
+    """The mean number of streams, if there were some throughout."""
+    context: Rate | None = None
+    estimated: bool = False
+    missing: str | None = None
+    """What the server does not expose, and the flag that would."""
+    error: str | None = None
+
+
+class FleetRead(Stamped, frozen=True):
+    source: str
+    gpus: tuple[FleetGpu, ...]
+    error: str | None = None
+
+
 class Ended(Stamped, frozen=True):
     """The last event of a whole recording."""
 
@@ -202,6 +263,7 @@ Event = (
     | Prefilled | Token | RunEnded | ProbeStarted | ProbeStep | ProbeEnded | Sample
     | RaceStarted | LaneStarted | ScoringStarted | Scored | Compared | RaceEnded
     | BenchStarted | Planned | CellStarted | WarmedUp | Measured | CellEnded | BenchEnded | Ended
+    | Described | Sent | Counted | Traffic | FleetRead
 )  # fmt: skip
 JOB_STARTS = (RaceStarted, BenchStarted)
 JOB_ENDS = (RaceEnded, BenchEnded)

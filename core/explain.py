@@ -18,6 +18,20 @@ def evidence(phase: Phase) -> str:
     return "no evidence"
 
 
+def servers_line(run: Run) -> str | None:
+    """The server's own timings, to set beside ours."""
+    said = run.counted
+    if said is None:
+        return None
+    parts = (
+        said.decode_tok_s and f"decode {number(said.decode_tok_s)} tok/s",
+        said.prefill_tok_s and f"prefill {number(said.prefill_tok_s)} tok/s",
+        said.prefill_s and f"prompt in {duration(said.prefill_s)}",
+        said.ttft_s and f"TTFT {duration(said.ttft_s)}",
+    )
+    return ", ".join(str(part) for part in parts if part) or None
+
+
 def counters_line(phase: Phase) -> str | None:
     counters = phase.conditions.counters
     if counters.bound == "unknown":
@@ -93,7 +107,7 @@ def _arithmetic(run: Run, phase: Phase, demand: Demand) -> list[tuple[str, str]]
         return least / seconds if least and seconds else None
 
     decode = phase.name == "decode"
-    context = run.prompt_tokens + (tokens + 1) / 2 if decode else run.cached_tokens + tokens / 2
+    context = (run.prompt_tokens or 0) + (tokens + 1) / 2 if decode else (run.cached_tokens or 0) + tokens / 2
     rows = [
         ("context", f"{number(context)} tokens on average"),
         ("bytes", sum_of(work.weight_bytes, "weights", work.kv_bytes, "KV cache", "B", decode)),
@@ -122,6 +136,8 @@ def _phase(run: Run, phase: Phase) -> Section:
     rows = [
         ("speed", f"{counted(phase.tokens, unit)} / {duration(phase.seconds)} = {number(phase.tok_s)} tok/s")
     ]
+    if phase.note:
+        rows.append(("note", phase.note))
     if phase.demand:
         rows += _arithmetic(run, phase, phase.demand)
     if counters := counters_line(phase):

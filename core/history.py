@@ -35,6 +35,8 @@ class Scope(Struct, frozen=True):
     memory_partial: bool = False
     power_partial: bool = False
     """Some of the devices give no reading, so the sum is a lower bound."""
+    unrelated: bool = False
+    """The model is on other devices than these."""
 
 
 def _sum_of_known(values: list[float | None]) -> float | None:
@@ -49,7 +51,7 @@ class History:
     def add(self, sample: Sample, model: ModelInfo | None, tok_s: float | None, bound: Bound | None) -> None:
         """Chart the model's devices; with no model, every card."""
         gpus = model_gpus(model, sample)
-        if not gpus and (model is None or model.gpus):
+        if not gpus and (model is None or model.gpus or model.elsewhere):
             gpus = [gpu for gpu in sample.gpus if gpu.mig_slice is None and not gpu.fault]
         if gpus:
             all_sm = all(gpu.sm_pct is not None for gpu in gpus)
@@ -69,7 +71,7 @@ class History:
             host = sample.host
             scope = Scope("CPU", "CPU", "RAM", host.memory_total_bytes)
             use, memory, power = host.cpu_pct, host.memory_used_bytes, host.power_w
-        self._rescope(scope)
+        self._rescope(replace(scope, unrelated=bool(model and model.elsewhere)))
         self.points.append(Point(sample.t, tok_s, bound, use, memory, power))
 
     def relabel_since(self, t: float, bound: Bound) -> None:

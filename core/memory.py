@@ -24,7 +24,7 @@ class MemoryUse(Struct, frozen=True):
 
 
 def _readings(
-    sample: Sample | None, pid: int | None, place: Placement
+    sample: Sample | None, pid: int | None, model: ModelInfo, place: Placement
 ) -> tuple[int | None, int | None, int | None]:
     """Used, total, and our process's part."""
     if sample is None:
@@ -34,14 +34,14 @@ def _readings(
         return host.memory_used_bytes, host.memory_total_bytes, host.worker_memory_bytes
     for gpu in sample.gpus:
         if gpu.uuid == place.device:
-            ours = gpu.split_processes(pid)[0]
+            ours = gpu.split_processes(pid, model.server_pids)[0]
             return gpu.memory_used_bytes, gpu.memory_total_bytes, ours.memory_bytes if ours else None
     return None, None, None
 
 
 def _use(snapshot: Snapshot, model: ModelInfo, place: Placement) -> MemoryUse | None:
-    used, total, ours = _readings(snapshot.sample, snapshot.worker_pid, place)
-    if model.shape is None or used is None or total is None:
+    used, total, ours = _readings(snapshot.sample, snapshot.worker_pid, model, place)
+    if model.server or model.shape is None or used is None or total is None:
         return None
     part = Part(model.shape, place.layers, place.head)
     weights = round(part.stored_bytes * place.share)
@@ -72,6 +72,7 @@ def memory_use(snapshot: Snapshot) -> list[MemoryUse]:
 
 def held_bytes(model: ModelInfo | None, sample: Sample, pid: int | None) -> int | None:
     """What our process holds on all the model's devices."""
-    places = model.placements if model else ()
-    total = sum_of_all(_readings(sample, pid, place)[2] for place in places)
+    total = (
+        sum_of_all(_readings(sample, pid, model, place)[2] for place in model.placements) if model else None
+    )
     return None if total is None else round(total)

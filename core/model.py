@@ -8,8 +8,14 @@ from gputop_llm.core.shape import ModelShape
 from gputop_llm.core.units import decimal
 
 CPU = "cpu"
+ELSEWHERE = "elsewhere"
+"""The device of a server that is not known to run on ours. No local reading or roof applies to it."""
 EngineName = Literal["exllamav2", "llamacpp"]
-ENGINE_TITLES: dict[EngineName, str] = {"exllamav2": "ExLlamaV2", "llamacpp": "llama.cpp"}
+ServerKind = Literal["llama-server", "ollama", "vllm", "sglang", "tabbyapi", "openai"]
+ENGINE_TITLES: dict[EngineName | ServerKind, str] = {
+    "exllamav2": "ExLlamaV2", "llamacpp": "llama.cpp", "llama-server": "llama-server", "ollama": "Ollama",
+    "vllm": "vLLM", "sglang": "SGLang", "tabbyapi": "TabbyAPI", "openai": "OpenAI-compatible server",
+}  # fmt: skip
 
 
 class Rates(Struct, frozen=True):
@@ -45,7 +51,7 @@ class Placement(Struct, frozen=True):
     """The layers that one device holds. Under tensor parallelism each holds a share of every layer."""
 
     device: str
-    """`cpu`, or a GPU's UUID."""
+    """`cpu`, `elsewhere`, or a GPU's UUID."""
     name: str
     layers: tuple[int, ...]
     head: bool
@@ -53,14 +59,22 @@ class Placement(Struct, frozen=True):
     share: float = 1.0
 
 
+class Server(Struct, frozen=True):
+    url: str
+    pids: tuple[int, ...] = ()
+    """Its processes on this machine."""
+    why_elsewhere: str | None = None
+
+
 class ModelInfo(Struct, frozen=True):
     name: str
     format: str
-    engine: EngineName
+    engine: EngineName | ServerKind
     engine_version: str
     attention: str
     """The attention path in use, such as `paged`."""
     context: int
+    """Zero if a server does not say; show `known_context`."""
     shape: ModelShape | None
     placements: tuple[Placement, ...]
     tensor_parallel: bool = False
@@ -72,6 +86,7 @@ class ModelInfo(Struct, frozen=True):
     prefill_has_logits: bool = True
     engine_reason: str = ""
     driver: str | None = None
+    server: Server | None = None
 
     def __post_init__(self) -> None:
         layers = range(len(self.shape.layers)) if self.shape else None
@@ -80,7 +95,19 @@ class ModelInfo(Struct, frozen=True):
 
     @property
     def gpus(self) -> tuple[str, ...]:
-        return tuple(place.device for place in self.placements if place.device != CPU)
+        return tuple(place.device for place in self.placements if place.device not in (CPU, ELSEWHERE))
+
+    @property
+    def elsewhere(self) -> bool:
+        return any(place.device == ELSEWHERE for place in self.placements)
+
+    @property
+    def known_context(self) -> int | None:
+        return self.context or None
+
+    @property
+    def server_pids(self) -> tuple[int, ...]:
+        return self.server.pids if self.server else ()
 
     @property
     def device_names(self) -> str:
@@ -94,4 +121,4 @@ class ModelInfo(Struct, frozen=True):
     def precision(self) -> str:
         """`Q4_0 5.35 bpw`: the format's name beside the bits it really spends."""
         bits = self.shape.bits_per_weight if self.shape else None
-        return self.format if bits is None else f"{self.format} {bits:.3g} bpw"
+        return self.format or "unknown format" if bits is None else f"{self.format} {bits:.3g} bpw"

@@ -87,7 +87,7 @@ class _LaneFold:
         self.tokens: list[tuple[float, str]] = []
         self._state = State()
         self._started_t = 0.0
-        self._loaded: ev.Loaded | None = None
+        self._loaded: ev.Loaded | ev.Described | None = None
         self._departs_at: int | None = None
         self._final: Lane | None = None
         self._progress: ev.Progress | None = None
@@ -103,7 +103,7 @@ class _LaneFold:
         match event:
             case ev.Progress():
                 self._progress = event
-            case ev.Loaded():
+            case ev.Loaded() | ev.Described():
                 self._loaded = event
             case ev.RunStarted():
                 self.status, self._started_t, self._progress = "streaming", event.t, None

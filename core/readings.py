@@ -70,20 +70,25 @@ class Gpu(Struct, frozen=True, omit_defaults=True):
 
     @property
     def counter_verdict(self) -> Verdict:
-        if self.sm_pct is None or self.sm_pct < IDLE_SM_PCT:
+        # dcgm-exporter leaves SM activity out by default.
+        activity = max(self.dram_pct or 0, self.tensor_pct or 0) if self.sm_pct is None else self.sm_pct
+        if activity < IDLE_SM_PCT:
             return Verdict()
         return from_counters(self.dram_pct, self.math_pct)
 
-    def split_processes(self, worker_pid: int | None) -> tuple[GpuProcess | None, list[GpuProcess]]:
+    def split_processes(
+        self, worker_pid: int | None, server_pids: tuple[int, ...] = ()
+    ) -> tuple[GpuProcess | None, list[GpuProcess]]:
         """Our worker and the other compute processes, on a GPU that our worker is known to use.
 
         In a container the driver reports host PIDs. Ours is then listed under another number: it is
         known only when it is alone, and otherwise the newest PID is left out of the others.
         """
         compute = sorted((p for p in self.processes or () if not p.graphics), key=lambda p: p.pid)
-        ours = next((p for p in compute if p.pid == worker_pid), None)
-        if ours:
-            return ours, [p for p in compute if p is not ours]
+        pids = server_pids or (worker_pid,)
+        ours = max((p for p in compute if p.pid in pids), key=lambda p: p.memory_bytes or 0, default=None)
+        if ours or server_pids:
+            return ours, [p for p in compute if p.pid not in pids]
         return (compute[0] if len(compute) == 1 else None), compute[:-1]
 
 

@@ -30,7 +30,7 @@ class Sitting:
                 self.ended = event
         if self._job:
             self._job.apply(event)
-        if self._job is None or isinstance(event, ev.Sample):
+        if self._job is None or isinstance(event, ev.Sample | ev.FleetRead):
             self.state.apply(event)
         if isinstance(event, ev.JOB_ENDS):
             self._job = None

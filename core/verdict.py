@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from gputop_llm.core.model import ModelInfo
 from gputop_llm.core.work import Part, Work
@@ -27,6 +28,15 @@ class Demand(Struct, frozen=True):
     compute_s: float | None
     roofs: str | None
     """Where the roofs came from: `measured`, `nominal`, `given`, or several joined by `+`."""
+
+    def times(self, factor: float) -> "Demand":
+        work = Work(*(factor * amount for amount in astuple(self.work)))
+        return Demand(
+            work,
+            self.memory_s and self.memory_s * factor,
+            self.compute_s and self.compute_s * factor,
+            self.roofs,
+        )
 
     @property
     def least_s(self) -> float | None:

@@ -1,9 +1,17 @@
 """The wire between the program and its worker: one JSON object a line, commands down and events up."""
 
+import threading
+import time
+from typing import BinaryIO
+
 import msgspec
 
 from gputop_llm.core.commands import Command
-from gputop_llm.core.events import Event
+from gputop_llm.core.events import Event, Notice, Progress
+
+_PROGRESS_GAP_S = 0.05
+# A shorter key could be any word, or part of the JSON itself.
+_SHORTEST_SECRET = 8
 
 decode_command = msgspec.json.Decoder(Command).decode
 decode_event = msgspec.json.Decoder(Event).decode
@@ -11,3 +19,44 @@ decode_event = msgspec.json.Decoder(Event).decode
 
 def encode(message: Command | Event) -> bytes:
     return msgspec.json.encode(message) + b"\n"
+
+
+def _without(value: object, secret: str) -> object:
+    if isinstance(value, dict):
+        return {key: item if key == "type" else _without(item, secret) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_without(item, secret) for item in value]
+    return value.replace(secret, "[key]") if isinstance(value, str) else value
+
+
+class Outlet:
+    """The worker's end of the event pipe."""
+
+    def __init__(self, events: BinaryIO) -> None:
+        self._events = events
+        self._writing = threading.Lock()
+        self._last_progress = Progress(0, "")
+        self._secret = ""
+
+    def hide(self, secret: str | None) -> None:
+        """Wherever a server may echo it."""
+        self._secret = secret if secret and len(secret) >= _SHORTEST_SECRET else ""
+
+    def emit(self, event: Event) -> None:
+        line = encode(event)
+        if self._secret and msgspec.json.encode(self._secret)[1:-1] in line:
+            line = msgspec.json.encode(_without(msgspec.json.decode(line), self._secret)) + b"\n"
+        with self._writing:
+            self._events.write(line)
+            self._events.flush()
+
+    def report(
+        self, stage: str, done: float | None = None, total: float | None = None, in_bytes: bool = False
+    ) -> None:
+        event, last = Progress(time.monotonic(), stage, done, total, in_bytes), self._last_progress
+        if stage != last.stage or event.t - last.t >= _PROGRESS_GAP_S:
+            self._last_progress = event
+            self.emit(event)
+
+    def notify(self, text: str) -> None:
+        self.emit(Notice(time.monotonic(), text))

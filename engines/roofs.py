@@ -7,7 +7,9 @@ import traceback
 from collections.abc import Callable
 from functools import partial
 from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
 from msgspec.structs import replace
@@ -15,16 +17,19 @@ from msgspec.structs import replace
 from gputop_llm.core.commands import Load
 from gputop_llm.core.model import CPU, Placement, Rates, Roofs
 from gputop_llm.core.readings import Gpu
-from gputop_llm.engines.engine import Engine
 from gputop_llm.models.storage import Report, cache_dir, locked, writing
+from gputop_llm.sensors.host import cpu_name
 from gputop_llm.sensors.nvml import Nvml
+
+if TYPE_CHECKING:
+    from gputop_llm.engines.engine import Engine
 
 FORMAT_VERSION = 1
 _IDLE_BUSY_PCT = 10
 # Less than a CUDA context with a model in it.
 _EMPTY_BYTES = 700 * 2**20
 _DISTURBED = "measured while other work used the CPU, so they may be low; not cached"
-_OCCUPIED = "not measured: another process may be using this GPU; --measure-roofs always does it anyway"
+_OCCUPIED = "not measured: another process may be using this device; --measure-roofs always does it anyway"
 
 
 class StoredRoofs(msgspec.Struct):
@@ -89,44 +94,60 @@ def _measure_cpu(threads: int) -> tuple[Rates, str | None]:
     return rates, None if undisturbed else _DISTURBED
 
 
+def _measured(
+    key: str,
+    name: str,
+    measure: Callable[[], tuple[Rates, str | None]],
+    shared: bool,
+    load: Load,
+    report: Report,
+) -> Roofs:
+    if load.measure == "never":
+        return Roofs(note="not measured: --measure-roofs never")
+    if load.measure == "auto" and (rates := _recall(key)):
+        return Roofs(measured=rates)
+    if load.measure == "auto" and shared:
+        return Roofs(note=_OCCUPIED)
+    report(f"Measuring the roofs of {name}")
+    try:
+        rates, doubt = measure()
+    except (RuntimeError, MemoryError) as error:
+        traceback.print_exc()
+        return Roofs(note=f"not measured: {str(error).partition('.')[0][:80] or 'too little free memory'}")
+    doubt = doubt or ("measured beside another process; not cached" if shared else None)
+    if doubt is None:
+        _remember(key, rates, report)
+    return Roofs(measured=rates, note=doubt)
+
+
+def _cpu_roofs(threads: int, load: Load, report: Report, shared: bool = False) -> Roofs:
+    key = f"{cpu_name()}, {threads} threads, numpy {version('numpy')}"
+    return _measured(key, cpu_name(), partial(_measure_cpu, threads), shared, load, report)
+
+
+def server_cpu_roofs(threads: int, load: Load, may_measure: bool, report: Report) -> Roofs:
+    """Merely watching a server never burdens its CPU with a measurement."""
+    if not (find_spec("numpy") and find_spec("threadpoolctl")):
+        return Roofs(given=load.roofs, note="not measured: it takes `pip install numpy threadpoolctl`")
+    return replace(_cpu_roofs(threads, load, report, shared=not may_measure), given=load.roofs)
+
+
 def with_roofs(
-    engine: Engine, load: Load, gpus_before: tuple[Gpu, ...], report: Report
+    engine: "Engine", load: Load, gpus_before: tuple[Gpu, ...], report: Report
 ) -> tuple[Placement, ...]:
     info = engine.info
     with Nvml() as nvml:
         gpus, driver = nvml.read(), nvml.driver_version()
 
-    def measured(key: str, name: str, measure: Callable[[], tuple[Rates, str | None]], shared: bool) -> Roofs:
-        if load.measure == "never":
-            return Roofs(note="not measured: --measure-roofs never")
-        if load.measure == "auto" and (rates := _recall(key)):
-            return Roofs(measured=rates)
-        if load.measure == "auto" and shared:
-            return Roofs(note=_OCCUPIED)
-        report(f"Measuring the roofs of {name}")
-        try:
-            rates, doubt = measure()
-        except (RuntimeError, MemoryError) as error:
-            traceback.print_exc()
-            return Roofs(
-                note=f"not measured: {str(error).partition('.')[0][:80] or 'too little free memory'}"
-            )
-        doubt = doubt or ("measured beside another process; not cached" if shared else None)
-        if doubt is None:
-            _remember(key, rates, report)
-        return Roofs(measured=rates, note=doubt)
-
     def complete(place: Placement) -> Placement:
         if place.device == CPU:
-            threads = info.threads or 1
-            key = f"{place.name}, {threads} threads, numpy {version('numpy')}"
-            roofs = measured(key, place.name, partial(_measure_cpu, threads), shared=False)
+            roofs = _cpu_roofs(info.threads or 1, load, report)
             return replace(place, roofs=roofs if info.gpus else replace(roofs, given=load.roofs))
         gpu = find_gpu(place.device, gpus)
         uuid, name = (gpu.uuid or place.device, gpu.short_name) if gpu else (place.device, place.name)
         key = f"{name} {uuid}, driver {driver}, limit {gpu.power_limit_w if gpu else None} W, {info.engine}"
         shared = _has_company(gpu, next((old for old in gpus_before if old.uuid == uuid), None))
-        roofs = measured(key, name, lambda: (engine.measure_gpu(place.device), None), shared)
+        roofs = _measured(key, name, lambda: (engine.measure_gpu(place.device), None), shared, load, report)
         nominal = gpu.nominal if gpu else Rates()
         return replace(place, device=uuid, name=name, roofs=replace(roofs, nominal=nominal, given=load.roofs))
 

@@ -12,6 +12,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from gputop_llm.core.commands import Generate
 from gputop_llm.core.errors import BadInput
+from gputop_llm.models.conversation import messages
 
 # A tag of transformers that only marks spans for training.
 _GENERATION_TAG = re.compile(r"(\{%[-+]?)\s*(end)?generation\s*([-+]?%\})")
@@ -24,12 +25,6 @@ def _refuse(message: str) -> NoReturn:
 def _to_json(value: object, **options: Any) -> str:
     """Jinja's own filter escapes HTML, which models were not trained on."""
     return json.dumps(value, **{"ensure_ascii": False, **options})
-
-
-def plain_text(request: Generate) -> str:
-    """The conversation with no template: each turn continues the text before it."""
-    opening = f"{request.settings.system}\n\n" if request.settings.system else ""
-    return opening + "".join(turn.prompt + turn.answer for turn in request.earlier) + request.prompt
 
 
 class ChatTemplate:
@@ -55,12 +50,10 @@ class ChatTemplate:
         return jinja.from_string(self._source)
 
     def render(self, request: Generate) -> str:
-        said = [("system", request.settings.system)] if request.settings.system else []
-        for turn in request.earlier:
-            said += [("user", turn.prompt), ("assistant", turn.answer)]
-        messages = [{"role": role, "content": text} for role, text in [*said, ("user", request.prompt)]]
         try:
-            return self._compiled.render(messages=messages, add_generation_prompt=True, **self._tokens)
+            return self._compiled.render(
+                messages=messages(request), add_generation_prompt=True, **self._tokens
+            )
         except Exception as error:
             raise BadInput(
                 f"The model's chat template failed: {error}. Use --raw to skip it.", str(error)

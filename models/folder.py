@@ -111,6 +111,14 @@ class ModelFolder:
                 )
         return "F16"
 
+    @property
+    def stored_format(self) -> str:
+        """Like `format`, but also for what only a server runs."""
+        try:
+            return self.format
+        except BadInput:
+            return str(self.section("quantization_config").get("quant_method") or "quantized").upper()[:20]
+
     @cached_property
     def tokenizer_config(self) -> dict[str, Any]:
         return self.read_json("special_tokens_map.json") | self.read_json("tokenizer_config.json")

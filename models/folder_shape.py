@@ -13,18 +13,21 @@ _LAYER = re.compile(r"(?:^|\.)(?:layers|h|blocks)\.(\d{1,9})\.")
 _EMBEDDING = re.compile(r"(^|\.)(embed_tokens|wte|tok_embeddings)\.")
 _HEAD = re.compile(r"(^|\.)(lm_head|output)\.")
 _FINAL_NORM = re.compile(r"(^|\.)(norm|ln_f|norm_f)\.")
+_PACKING = ("qzeros", "g_idx", "weight_shape", "weight_zero_point", "weight_g_idx", "suh", "svh")
 _WINDOW_PERIODS = {"gemma2": 2, "cohere2": 4, "gemma3": 6, "gemma3_text": 6}
 
 
-def _weights(name: str, tensor: StoredTensor, tensors: dict[str, StoredTensor]) -> Weights:
+def _weights(name: str, tensor: StoredTensor, tensors: dict[str, StoredTensor], bits: int) -> Weights:
     stem, _, suffix = name.rpartition(".")
     count = math.prod(tensor.shape)
     if suffix == "q_weight":
         inputs = tensors.get(f"{stem}.q_invperm")
         count = math.prod(inputs.shape) * math.prod(tensor.shape[1:]) if inputs else 0
-    elif suffix == "qweight":
-        count *= 8
-    elif suffix.startswith("q_") or suffix in ("qzeros", "scales", "g_idx"):
+    elif suffix in ("qweight", "weight_packed", "trellis") or suffix.endswith("_blocks"):
+        count = 8 * tensor.bytes // bits
+        if suffix == "trellis":  # EXL3 stores tiles of 16 x 16 weights.
+            count = 256 * math.prod(tensor.shape[:2])
+    elif suffix.startswith("q_") or suffix in _PACKING or "scale" in suffix:
         return Weights(tensor.bytes)
     # Both engines run float weights as FP16, however they are stored.
     size = 2 * count if tensor.dtype in FLOAT_TYPES else tensor.bytes
@@ -58,6 +61,8 @@ def folder_shape(folder: ModelFolder) -> ModelShape | None:
     if not layers or layers > MAX_LAYERS or not heads or not head_size:
         return None
 
+    bits = positive(folder.section("quantization_config").get("bits")) or 4
+
     def layer_type(layer: int) -> str:
         types = config.get("layer_types")
         if isinstance(types, list) and layer < len(types):
@@ -82,7 +87,7 @@ def folder_shape(folder: ModelFolder) -> ModelShape | None:
     )
     return assemble(
         folder.architecture,
-        (_sort(name, _weights(name, tensor, tensors)) for name, tensor in tensors.items()),
+        (_sort(name, _weights(name, tensor, tensors, bits)) for name, tensor in tensors.items()),
         layers,
         attention,
         min(1.0, used / experts) if experts and used else 1.0,

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from gputop_llm.core.errors import BadInput
+from gputop_llm.models.ggml_types import TENSOR_TYPES, TensorType
 
 _SCALARS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
 _STRING, _ARRAY = 8, 9
@@ -23,6 +24,10 @@ class GgufTensor(NamedTuple):
     dims: tuple[int, ...]
     bytes: int
 
+    @classmethod
+    def of(cls, name: str, dims: tuple[int, ...], kind: TensorType) -> "GgufTensor":
+        return cls(name, dims, kind.bytes_of(math.prod(dims)))
+
 
 class GgufHeader(NamedTuple):
     metadata: dict[str, Any]
@@ -30,7 +35,7 @@ class GgufHeader(NamedTuple):
 
 
 class _Cursor:
-    def __init__(self, data: mmap.mmap) -> None:
+    def __init__(self, data: mmap.mmap | bytes) -> None:
         self._data = data
         self.at = 0
 
@@ -73,30 +78,37 @@ def split_files(path: Path) -> list[Path]:
     return [path.with_name(f"{stem}-{part:05}-of-{count:05}.gguf") for part in range(1, count + 1)] or [path]
 
 
+def joined(parts: list[GgufHeader]) -> GgufHeader:
+    return GgufHeader(parts[0].metadata, [tensor for header in parts for tensor in header.tensors])
+
+
 def read_gguf(path: Path) -> GgufHeader:
-    first, *rest = (_read_file(part) for part in split_files(path))
-    return GgufHeader(first.metadata, [tensor for header in (first, *rest) for tensor in header.tensors])
+    return joined([_read_file(part) for part in split_files(path)])
 
 
 def _read_file(path: Path) -> GgufHeader:
     if not path.exists():
         raise BadInput(f"{path} is missing. A split model needs all its parts in one folder.")
-    with path.open("rb") as file:
-        if file.read(4) != b"GGUF":
-            raise BadInput(f"{path} is not a GGUF file. Give a .gguf file, a model folder or a hub id.")
-        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-            try:
-                header, needed = _parse(_Cursor(data), path)
-            except (struct.error, KeyError, OverflowError) as error:
-                raise BadInput(f"{path} has a truncated or damaged header. Download it again.") from error
-            if needed > len(data):
-                raise BadInput(f"{path} is truncated: {len(data):,} of {needed:,} bytes. Download it again.")
+    if not path.is_file() or not path.stat().st_size:
+        return parse_gguf(b"", 0, path)
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        return parse_gguf(data, len(data), path)
+
+
+def parse_gguf(data: mmap.mmap | bytes, size: int, path: Path) -> GgufHeader:
+    """`data` is the start of a file of `size` bytes."""
+    if data[:4] != b"GGUF":
+        raise BadInput(f"{path} is not a GGUF file. Give a .gguf file, a model folder or a hub id.")
+    try:
+        header, needed = _parse(_Cursor(data), size, path)
+    except (struct.error, KeyError, OverflowError) as error:
+        raise BadInput(f"{path} has a truncated or damaged header. Download it again.") from error
+    if needed > size:
+        raise BadInput(f"{path} is truncated: {size:,} of {needed:,} bytes. Download it again.")
     return header
 
 
-def _parse(cursor: _Cursor, path: Path) -> tuple[GgufHeader, int]:
-    from gguf.constants import GGML_QUANT_SIZES
-
+def _parse(cursor: _Cursor, file_size: int, path: Path) -> tuple[GgufHeader, int]:
     _, version, tensor_count, key_count = cursor.take("IIQQ")
     if version not in (2, 3):
         raise BadInput(f"{path} is GGUF version {version}; only 2 and 3 are read. Use a newer file.")
@@ -121,13 +133,12 @@ def _parse(cursor: _Cursor, path: Path) -> tuple[GgufHeader, int]:
 
     tensors, end = [], cursor.at
     for position, (name, dims, kind, offset) in enumerate(listed):
-        if kind in GGML_QUANT_SIZES:
-            block, block_bytes = GGML_QUANT_SIZES[kind]
-            size = math.prod(dims) // block * block_bytes
+        if kind in TENSOR_TYPES:
+            size = TENSOR_TYPES[kind].bytes_of(math.prod(dims))
         else:
-            # A type newer than the gguf package: it reaches to the next tensor.
+            # A type newer than our table: it reaches to the next tensor.
             last = position + 1 == len(listed)
-            size = max(0, (path.stat().st_size - start if last else listed[position + 1][3]) - offset)
+            size = max(0, (file_size - start if last else listed[position + 1][3]) - offset)
         tensors.append(GgufTensor(name, dims, size))
         end = max(end, start + offset + size)
     return GgufHeader(metadata, tensors), end

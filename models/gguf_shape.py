@@ -4,6 +4,7 @@ import math
 import re
 
 from gputop_llm.core.shape import Attention, ModelShape, Weights
+from gputop_llm.models.ggml_types import FILE_TYPES
 from gputop_llm.models.gguf_header import GgufHeader, GgufTensor
 from gputop_llm.models.tensors import MAX_LAYERS, Role, Sorted, assemble, positive, windowed
 
@@ -21,13 +22,8 @@ _WINDOW_PERIODS = {
 
 
 def gguf_format(header: GgufHeader) -> str:
-    from gguf.constants import LlamaFileType
-
-    try:
-        name: str = LlamaFileType(header.metadata["general.file_type"]).name
-    except (KeyError, ValueError):
-        return "GGUF"
-    return name.removeprefix("MOSTLY_").removeprefix("ALL_")
+    number = header.metadata.get("general.file_type")
+    return FILE_TYPES.get(number, "GGUF") if type(number) is int else "GGUF"
 
 
 def _sort(tensor: GgufTensor) -> Sorted:

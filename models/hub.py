@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 from huggingface_hub import constants
@@ -26,7 +26,7 @@ _SETTINGS = (
     "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
     "chat_template.jinja", "chat_template.json", "preprocessor_config.json",
 )  # fmt: skip
-_TIMEOUT_S = 20
+TIMEOUT_S = 20
 Vet = Callable[[ModelFolder | None], object]
 """Raises if the model cannot run here, before its weights are downloaded. None stands for a GGUF file."""
 
@@ -52,7 +52,7 @@ def _is_whole_folder(snapshot: Path) -> bool:
         return False
 
 
-def _cached(spec: HubSpec) -> Path | None:
+def cached(spec: HubSpec) -> Path | None:
     snapshot = _snapshot(spec.repo, spec.revision)
     names = _names(snapshot)
     ggufs = match_gguf(names, spec.quant) if spec.quant else model_ggufs(names)
@@ -80,32 +80,40 @@ def cached_models() -> list[str]:
     return found
 
 
-def fetch(spec: HubSpec, report: Report, vet: Vet) -> Path:
-    """A GGUF file or a model folder."""
-    if path := _cached(spec):
-        return path
+def model_files(spec: HubSpec) -> tuple[dict[str, int], bool]:
+    """The size of each file that the model needs, and whether they are the parts of a GGUF."""
     from huggingface_hub import HfApi
 
+    info = HfApi().model_info(spec.repo, revision=spec.revision, files_metadata=True, timeout=TIMEOUT_S)
+    sizes = {file.rfilename: file.size or 0 for file in info.siblings or ()}
+    names = list(sizes)
+    weights = [name for name in names if name.endswith(".safetensors") and "/" not in name]
+    # Mistral's repositories hold every weight twice.
+    weights = [name for name in weights if not name.startswith("consolidated")] or weights
+    if model_ggufs(names) and (not weights or (spec.quant and match_gguf(names, spec.quant))):
+        parts = [part.as_posix() for part in split_files(Path(choose_gguf(names, spec.quant, spec.title)))]
+        return {part: sizes.get(part, 0) for part in parts}, True
+    if not weights or "config.json" not in names:
+        raise BadInput(f"{spec.title} has no safetensors or GGUF model. {_branch_hint(spec)}")
+    return {name: sizes[name] for name in (*_SETTINGS, *weights) if name in sizes}, False
+
+
+def fetch(spec: HubSpec, report: Report, vet: Vet) -> Path:
+    """A GGUF file or a model folder."""
+    if path := cached(spec):
+        return path
     report(f"Looking up {spec.title}")
-    with _explained(spec):
-        info = HfApi().model_info(spec.repo, revision=spec.revision, files_metadata=True, timeout=_TIMEOUT_S)
-        sizes = {file.rfilename: file.size or 0 for file in info.siblings or ()}
-        names = list(sizes)
-        weights = [name for name in names if name.endswith(".safetensors") and "/" not in name]
-        # Mistral's repositories hold every weight twice.
-        weights = [name for name in weights if not name.startswith("consolidated")] or weights
-        if model_ggufs(names) and (not weights or (spec.quant and match_gguf(names, spec.quant))):
-            first = PurePosixPath(choose_gguf(names, spec.quant, spec.title))
+    with explained(spec):
+        sizes, is_gguf = model_files(spec)
+        if is_gguf:
             vet(None)
-            parts = [part.as_posix() for part in split_files(Path(first))]
-            return _download(spec, {part: sizes.get(part, 0) for part in parts}, report)[0]
-        if not weights or "config.json" not in names:
-            raise BadInput(f"{spec.title} has no safetensors or GGUF model. {_branch_hint(spec)}")
+            return _download(spec, sizes, report)[0]
         # Settings first: once the weights are in the cache, the folder is whole.
-        settings = {name: sizes[name] for name in _SETTINGS if name in sizes}
-        folder = _download(spec, settings, report)[0].parent
+        folder = _download(spec, {name: sizes.pop(name) for name in _SETTINGS if name in sizes}, report)[
+            0
+        ].parent
         vet(ModelFolder(folder))
-        _download(spec, {name: sizes[name] for name in weights}, report)
+        _download(spec, sizes, report)
         return folder
 
 
@@ -121,11 +129,11 @@ def with_exl2_branch(spec: LocalSpec | HubSpec) -> LocalSpec | HubSpec:
     if bits is None or isinstance(spec, LocalSpec):
         return spec
     named = (HubSpec(spec.repo, branch, None) for branch in sorted(_names(_repo_cache(spec.repo) / "refs")))
-    if cached := next(
-        (each for each in named if exl2_bits(each.revision or "") == bits and _cached(each)), None
+    if known := next(
+        (each for each in named if exl2_bits(each.revision or "") == bits and cached(each)), None
     ):
-        return cached
-    with _explained(spec):
+        return known
+    with explained(spec):
         branches = _branches(spec.repo)
     if branch := next((branch for branch in branches if exl2_bits(branch) == bits), None):
         return HubSpec(spec.repo, branch, None)
@@ -170,7 +178,7 @@ def _download(spec: HubSpec, sizes: dict[str, int], report: Report) -> list[Path
 
 
 @contextmanager
-def _explained(spec: HubSpec) -> Iterator[None]:
+def explained(spec: HubSpec) -> Iterator[None]:
     from huggingface_hub import errors
 
     try:

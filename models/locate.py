@@ -26,6 +26,10 @@ def locate(spec: LocalSpec | HubSpec, report: Report, vet: Vet) -> Located:
             return Located(name, path, ModelFolder(path), spec.quant)
         return Located(name, path, None, _still_to_make(path, spec.quant))
 
+    return locate_local(spec)
+
+
+def locate_local(spec: LocalSpec) -> Located:
     path, quant = spec
     if path.suffix == ".safetensors" or path.name == "config.json":
         path = path.parent

@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
+from gputop_llm.core.address import is_address
 from gputop_llm.core.errors import BadInput
 from gputop_llm.models.gguf_header import SPLIT_SUFFIX
 
@@ -34,6 +35,16 @@ class HubSpec(NamedTuple):
         return f"{self.repo}@{self.revision}" if self.revision else self.repo
 
 
+def names_a_server(text: str) -> bool:
+    """A file or folder of that name comes first."""
+    return is_address(text) and not os.path.exists(text.strip())  # noqa: PTH110
+
+
+def hub_spec(text: str) -> HubSpec | None:
+    hub = _HUB_ID.fullmatch(text)
+    return HubSpec(hub[1], hub[2], None) if hub else None
+
+
 def parse_spec(text: str) -> LocalSpec | HubSpec:
     text = text.strip()
     readings: list[tuple[str, str | None]] = [(text, None)]
@@ -49,7 +60,7 @@ def parse_spec(text: str) -> LocalSpec | HubSpec:
     if hub and not name.lower().endswith((".gguf", ".safetensors")):
         return HubSpec(hub[1], hub[2], quant)
     raise BadInput(
-        f"No model at '{text}'. Give a model folder, a .gguf file, or a hub id such as "
+        f"No model at '{text}'. Give a model folder, a .gguf file, a server's address, or a hub id such as "
         "HuggingFaceTB/SmolLM2-360M-Instruct."
     )
 

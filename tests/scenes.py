@@ -125,6 +125,9 @@ class Scene:
         self.calls.append(("open_bench", arguments))
         return BenchScene([Cell()]).finish()
 
+    def local_servers(self):
+        return {"localhost:8000": "vLLM of user, running"} if self.gpus[1:] else {}
+
     def cached_models(self):
         return ["acme/small-model", "acme/large-model@4.0bpw"]
 

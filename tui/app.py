@@ -3,6 +3,7 @@
 import os
 from typing import ClassVar
 
+from rich.traceback import Traceback
 from textual.app import App
 from textual.binding import Binding, BindingType
 
@@ -44,6 +45,11 @@ class GputopApp(App[None]):
         if isinstance(screen, LiveScreen) and screen.is_mounted:
             with self.batch_update():
                 screen.tick()
+
+    def _fatal_error(self) -> None:
+        """Textual's own report lists every local variable, and a key or a prompt may be among them."""
+        self._exit_renderables.append(Traceback(show_locals=False, width=None))
+        self._close_messages_no_wait()
 
     def action_redraw(self) -> None:
         self.refresh(layout=True)

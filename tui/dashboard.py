@@ -8,10 +8,11 @@ from textual.binding import Binding, BindingType
 from textual.containers import Container
 
 from gputop_llm.core.state import Snapshot
-from gputop_llm.tui import draw_analysis, draw_charts, draw_devices, draw_runs, draw_verdict
+from gputop_llm.tui import draw_analysis, draw_charts, draw_devices, draw_runs, draw_traffic, draw_verdict
 from gputop_llm.tui.bench_screen import BenchScreen
 from gputop_llm.tui.controller import Controller
 from gputop_llm.tui.detail import Detail
+from gputop_llm.tui.fleet_screen import FleetScreen
 from gputop_llm.tui.help import DASHBOARD_TERMS, help_screen
 from gputop_llm.tui.job_dialog import BENCH_HINT, RACE_HINT, Job, JobDialog, bench_suggestion, race_suggestion
 from gputop_llm.tui.live import LiveScreen
@@ -83,6 +84,7 @@ class Dashboard(LiveScreen):
             show=False,
             tooltip="Switch between the prompt and the output, which scrolls",
         ),
+        Binding("ctrl+f,f", "fleet", "fleet", show=False, tooltip="Show the GPUs of --dcgm and --prometheus"),
         Binding(
             "ctrl+s,s", "save", "save", show=False, tooltip="Save what has happened so far, for `replay`"
         ),
@@ -90,8 +92,9 @@ class Dashboard(LiveScreen):
         Binding("q", "app.quit", "quit", show=False, tooltip="Quit"),
     ]
 
-    def __init__(self, controller: Controller, first_prompt: str | None) -> None:
+    def __init__(self, controller: Controller, first_prompt: str | None, on_fleet: bool = False) -> None:
         super().__init__()
+        self._opens_on_fleet = on_fleet
         self._controller = controller
         self._recent: list[str] = []
         self._prompt, self._transcript = PromptBox(first_prompt), Transcript()
@@ -99,6 +102,7 @@ class Dashboard(LiveScreen):
 
     def compose(self) -> ComposeResult:
         yield Panel(draw_verdict.header, "header", _verdicts)
+        yield Panel(draw_traffic.traffic, "traffic", lambda s: (s.traffic, s.model, s.run is None))
         with Container(id="verdicts"):
             yield Panel(draw_verdict.decode, "decode", _verdicts)
             yield Panel(draw_verdict.prefill, "prefill", _verdicts)
@@ -116,9 +120,18 @@ class Dashboard(LiveScreen):
         yield Panel(draw_verdict.message, "message", lambda snapshot: (snapshot.failure, snapshot.notice))
         yield from self.bottom_rows(self._prompt)
 
+    def on_mount(self) -> None:
+        if self._opens_on_fleet:
+            self.call_after_refresh(self.action_fleet)
+
     def _draw_devices(self, snapshot: Snapshot, width: int, _: int) -> Drawing:
         height = self.app.size.height
-        rows = height - 11 if snapshot.status == "empty" else max(2, (height - 15) // 3)
+        watching = snapshot.model and snapshot.model.server and not snapshot.turns
+        rows = (
+            height - 11
+            if snapshot.status == "empty"
+            else max(2, height - 17 if watching else (height - 15) // 3)
+        )
         return draw_devices.devices(snapshot, width, rows)
 
     def tick(self) -> None:
@@ -127,6 +140,7 @@ class Dashboard(LiveScreen):
         empty = snapshot.status == "empty"
         self.set_class(empty, "no-model")
         self.set_class(snapshot.run is None, "no-run")
+        self.set_class(bool(snapshot.model and snapshot.model.server), "server")
         self.set_class(not snapshot.turns, "no-turns")
         self.set_class(not snapshot.runs, "no-runs")
         if self.replay_bar is None and (self._prompt.disabled != empty or not (empty or self.focused)):
@@ -166,7 +180,9 @@ class Dashboard(LiveScreen):
             if model:
                 self._controller.load(model)
 
-        self.app.push_screen(Picker(self._recent, self._controller.cached_models()), load)
+        self.app.push_screen(
+            Picker(self._recent, self._controller.cached_models(), self._controller.local_servers()), load
+        )
 
     def _hand_over(self, dialog: JobDialog[Job], screen: Callable[[Job], LiveScreen]) -> None:
         before = self._controller.snapshot()
@@ -208,6 +224,12 @@ class Dashboard(LiveScreen):
 
     def action_devices(self) -> None:
         self._open(draw_devices.device_details)
+
+    def action_fleet(self) -> None:
+        if self._opens_on_fleet or self._controller.snapshot().fleet:
+            self.app.push_screen(FleetScreen(self._controller.snapshot))
+        else:
+            self.notify("There is no fleet: start with --dcgm URL or --prometheus URL.")
 
     def action_pictures(self) -> None:
         self._open(draw_analysis.roofline, draw_analysis.timeline, draw_devices.memory)

@@ -35,9 +35,11 @@ def band(bounds: Sequence[Bound | None]) -> Text:
 
 def _chart(
     snapshot: Snapshot, size: tuple[int, int], title: Text, value: Callable[[Point], float | None],
-    top: float | None, absent: str, unit: float = 1,
+    top: float | None, absent: str, unit: float = 1, coloured: bool = False,
 ) -> Drawing:  # fmt: skip
     width, height = size
+    # A verdict on another machine's work says nothing of this one's readings.
+    coloured = coloured or not snapshot.scope.unrelated
     gutter = _GUTTER if width >= _WIDE else 0
     columns = max(2, width - gutter)
     points = snapshot.points[-2 * columns :]
@@ -49,7 +51,7 @@ def _chart(
     top = top or round_up(max(known))
 
     bounds: list[Bound | None] = [None] * columns
-    for dot, point in enumerate(points, first_dot):
+    for dot, point in enumerate(points if coloured else (), first_dot):
         bounds[dot // 2] = bounds[dot // 2] or point.bound
     series = tuple((dot + 0.5, reading) for dot, reading in enumerate(values, first_dot))
     rows = plot(series, columns, max(1, height - 1), (0, 2 * columns), (0, top), fill=True)
@@ -67,6 +69,7 @@ def _chart(
 def _title(name: str, reading: str, snapshot: Snapshot, width: int, scoped: bool = True) -> Text:
     devices = snapshot.scope.devices
     where = f"  {devices}" if scoped and width >= _WIDE and devices.startswith("GPU") else ""
+    name = f"local {name}" if scoped and snapshot.scope.unrelated else name
     return Text.assemble((f"{name} ", MUTED), (reading, f"bold {TEXT}"), (where, MUTED))
 
 
@@ -76,7 +79,15 @@ def _now(snapshot: Snapshot) -> Point:
 
 def speed(snapshot: Snapshot, width: int, height: int) -> Drawing:
     title = _title("tok/s", number(_now(snapshot).tok_s), snapshot, width, scoped=False)
-    return _chart(snapshot, (width, height), title, lambda point: point.tok_s, None, "no model")
+    return _chart(
+        snapshot,
+        (width, height),
+        title,
+        lambda point: point.tok_s,
+        None,
+        "not exposed" if snapshot.model else "no model",
+        coloured=True,
+    )
 
 
 def use(snapshot: Snapshot, width: int, height: int) -> Drawing:

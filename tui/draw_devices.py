@@ -11,6 +11,7 @@ from gputop_llm.core.device_text import (
     worker_text,
 )
 from gputop_llm.core.memory import MemoryUse, memory_use
+from gputop_llm.core.model import CPU
 from gputop_llm.core.readings import Gpu, Host
 from gputop_llm.core.state import Snapshot
 from gputop_llm.core.text import one_line
@@ -79,7 +80,7 @@ def _gpu_row(gpu: Gpu, snapshot: Snapshot, width: int, label_width: int, name_wi
 
 
 def _host_row(host: Host, snapshot: Snapshot, width: int) -> Text:
-    ours = snapshot.model is not None and len(snapshot.model.gpus) < len(snapshot.model.placements)
+    ours = snapshot.model is not None and any(place.device == CPU for place in snapshot.model.placements)
     style = f"bold {GOOD}" if ours else ""
     name = Text(f"CPU{'*' if ours else ' '}", style)
     if width >= 100:
@@ -88,7 +89,16 @@ def _host_row(host: Host, snapshot: Snapshot, width: int) -> Text:
     parts = [name, _reading("use", whole(host.cpu_pct, "%"), 4), memory]
     if host.power_w is not None:
         parts.append(Text(whole(host.power_w, " W")))
-    return look.fit([*parts, muted(worker_text(host) or "")], width, "  ")
+    return look.fit(
+        [
+            *parts,
+            muted(
+                worker_text(host, "server" if snapshot.model and snapshot.model.server else "worker") or ""
+            ),
+        ],
+        width,
+        "  ",
+    )
 
 
 def _rows(snapshot: Snapshot, gpus: list[Gpu], width: int) -> list[Text]:
@@ -105,15 +115,17 @@ def devices(snapshot: Snapshot, width: int, height: int) -> Drawing:
     if sample is None:
         return Drawing([muted("Reading the sensors")], "Devices")
     host = _host_row(sample.host, snapshot, width)
+    apart = " of this machine, not the server's" if snapshot.model and snapshot.model.elsewhere else ""
     if not sample.gpus:
-        return Drawing([host, cell(muted(f"No GPU: {sample.no_gpu_reason}."), width)], "Devices")
+        return Drawing([host, cell(muted(f"No GPU: {sample.no_gpu_reason}."), width)], f"Devices{apart}")
     ours = snapshot.model.gpus if snapshot.model else ()
     ranked = sorted(sample.gpus, key=lambda gpu: (gpu.uuid not in ours, not gpu.fault))
     kept = ranked[: max(1, height - 1)]
     shown = [gpu for gpu in sample.gpus if gpu in kept]
     title = "GPUs" if len(shown) == len(ranked) else f"{len(shown)} of {len(ranked)} GPUs"
     return Drawing(
-        [*_rows(snapshot, shown, width), host], title + ("  * our model" if ours else "") + "  F8 for more"
+        [*_rows(snapshot, shown, width), host],
+        title + apart + ("  * the model" if ours else "") + "  F8 for more",
     )
 
 
@@ -130,7 +142,17 @@ def _stacked_bar(use: MemoryUse, width: int) -> Text:
 def memory(snapshot: Snapshot, width: int, height: int) -> Drawing:
     uses = memory_use(snapshot)
     if not uses:
-        return Drawing([muted("Shown once a model is loaded.")], "Memory")
+        served = snapshot.model and snapshot.model.server
+        return Drawing(
+            [
+                muted(
+                    "A server does not say what fills its memory."
+                    if served
+                    else "Shown once a model is loaded."
+                )
+            ],
+            "Memory",
+        )
     name_width = min(12, max(len(use.name) for use in uses)) + 1
     lines = [
         Text.assemble(cell(use.name, name_width - 1), " ", _stacked_bar(use, width - name_width))

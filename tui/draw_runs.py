@@ -5,7 +5,7 @@ from rich.text import Text
 from gputop_llm.core.run import Phase, Run
 from gputop_llm.core.state import Snapshot
 from gputop_llm.core.text import one_line
-from gputop_llm.core.units import duration, number, percent
+from gputop_llm.core.units import duration, percent, whole
 from gputop_llm.tui.look import COLOURS, LETTERS, cell, muted
 from gputop_llm.tui.panel import Drawing
 
@@ -15,7 +15,7 @@ _FIXED = 4 + sum(width + 1 for _, width in _FIGURES)
 
 def _rate(phase: Phase) -> Text:
     bound = phase.verdict.bound if phase.tokens else None
-    return Text.assemble(number(phase.tok_s), " ", (LETTERS[bound], f"bold {COLOURS[bound]}"))
+    return Text.assemble(phase.rate_text, " ", (LETTERS[bound], f"bold {COLOURS[bound]}"))
 
 
 def _model(run: Run, width: int) -> Text:
@@ -41,8 +41,9 @@ def runs(snapshot: Snapshot, width: int, height: int) -> Drawing:
     lines = [row(muted("#"), muted("model"), [muted(name) for name, _ in _FIGURES], muted("prompt"))]
     for run in reversed(snapshot.runs):
         figures: list[Text | str] = [
-            f"{run.prompt_tokens:,}", f"{run.generated_tokens:,}", duration(run.ttft_s), _rate(run.prefill),
-            _rate(run.decode), percent(run.decode.verdict.ceiling_fraction),
+            whole(run.prompt_tokens), f"{'~' * run.estimated}{run.generated_tokens:,}",
+            duration(run.ttft_s), _rate(run.prefill), _rate(run.decode),
+            percent(run.decode.verdict.ceiling_fraction),
         ]  # fmt: skip
         ending = {"cancelled": "(stopped) ", "error": "(failed) "}.get(run.finish_reason or "", "")
         lines.append(row(str(run.number), _model(run, model_width), figures, ending + run.prompt[:200]))

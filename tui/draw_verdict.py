@@ -3,12 +3,12 @@
 from rich.text import Text
 
 from gputop_llm.core.advice import above_roof, advice
-from gputop_llm.core.explain import counters_line, evidence
+from gputop_llm.core.explain import counters_line, evidence, servers_line
 from gputop_llm.core.model import ENGINE_TITLES
 from gputop_llm.core.run import Phase, Run
 from gputop_llm.core.state import Snapshot
 from gputop_llm.core.text import one_line
-from gputop_llm.core.units import duration, number, out_of, percent
+from gputop_llm.core.units import duration, number, out_of, percent, whole
 from gputop_llm.core.verdict import Bound
 from gputop_llm.tui import look
 from gputop_llm.tui.look import COLOURS, MUTED, figure, muted
@@ -21,7 +21,7 @@ _ROOMY = 6
 def header(snapshot: Snapshot, width: int, height: int) -> Drawing:
     parts, right, model = [Text("gputop-llm", f"bold {look.ACCENT}")], Text(), snapshot.model
     if model:
-        right = figure(f"{snapshot.context_used:,}/{model.context:,}", name="ctx")
+        right = figure(f"{snapshot.context_used:,}/{whole(model.known_context)}", name="ctx")
         parts += [
             Text(one_line(model.name), "bold"),
             Text(model.precision),
@@ -52,7 +52,7 @@ def _title(phase: Phase) -> Text:
     return Text.assemble(name, " ", look.badge(phase.verdict.bound)) if phase.tokens else name
 
 
-def _bars(phase: Phase, width: int) -> list[Text]:
+def roof_bars(phase: Phase, width: int) -> list[Text]:
     verdict, demand = phase.verdict, phase.demand
     amounts = ["", ""]
     if verdict.evidence == "counters":
@@ -82,7 +82,7 @@ def _bars(phase: Phase, width: int) -> list[Text]:
 
 
 def _speed(phase: Phase) -> Text:
-    speed = Text.assemble((number(phase.tok_s), f"bold {COLOURS[phase.verdict.bound]}"), muted(" tok/s"))
+    speed = Text.assemble((phase.rate_text, f"bold {COLOURS[phase.verdict.bound]}"), muted(" tok/s"))
     return (
         Text.assemble(speed, muted(f" of at most {number(phase.ceiling_tok_s)}"))
         if phase.ceiling_tok_s
@@ -91,21 +91,29 @@ def _speed(phase: Phase) -> Text:
 
 
 def _body(run: Run, phase: Phase, figures: list[Text], width: int, height: int) -> Drawing:
-    words = look.wrap(advice(run, phase), width) if phase.tokens else []
+    words = look.wrap(advice(run, phase), width) if phase.tokens or phase.note else []
     counters = counters_line(phase)
     asides = [f"counters: {counters}" if counters else None, above_roof(run, phase)]
-    aside_lines = [look.cell(muted(aside), width) for aside in asides if aside]
+    asides += [
+        phase.note if phase.tokens else None,
+        servers_line(run) and f"server's own: {servers_line(run)}",
+    ]
+    aside_lines = [
+        look.cell(muted(aside), width) for aside in asides[: 3 + (phase.name == "decode")] if aside
+    ]
     room = height - 3
     # A surprise outranks the end of the advice when there is no room for both.
     if len(words) >= room > 1 and (phase.counters_disagree or asides[1]):
         words = [*words[: room - 2], look.cell(" ".join(line.plain for line in words[room - 2 :]), width)]
-        aside_lines = aside_lines[:1] if phase.counters_disagree else aside_lines[-1:]
+        aside_lines = (
+            aside_lines[:1] if phase.counters_disagree else [look.cell(muted(asides[1] or ""), width)]
+        )
     if phase.counters_disagree:
         aside_lines[0].stylize(look.BAD)
     title = _title(phase)
     if phase.verdict.evidence and phase.verdict.bound != "unknown":
         title.append(f" {evidence(phase)}", MUTED)
-    return Drawing([look.fit(figures, width), *_bars(phase, width), *words, *aside_lines], title)
+    return Drawing([look.fit(figures, width), *roof_bars(phase, width), *words, *aside_lines], title)
 
 
 def _waiting(snapshot: Snapshot, width: int) -> Drawing:
@@ -113,11 +121,16 @@ def _waiting(snapshot: Snapshot, width: int) -> Drawing:
         progress = snapshot.progress
         stage = Text(one_line(progress.stage) if progress else "Starting the worker")
         lines = [look.spread(stage, Text(progress.amount if progress else ""), width)]
-        lines += [look.bar(progress.fraction if progress else None, width, look.GOOD), muted("Esc cancels.")]
+        lines.append(look.bar(progress.fraction if progress else None, width, look.GOOD))
+        if stage.cell_len >= width and not (progress and progress.amount):
+            lines = look.wrap_text(stage, width)[:2]
+        lines.append(muted("Esc cancels."))
         return Drawing(lines, Text(f"Loading {one_line(snapshot.requested or '')}", f"bold {look.TEXT}"))
     if snapshot.model is None:
         return Drawing(
-            look.wrap("Watching this machine. Ctrl+O loads a model, to see which limit binds it.", width),
+            look.wrap(
+                "Watching this machine. Ctrl+O picks a model or a server, to see which limit binds it.", width
+            ),
             "No model",
         )
     model = snapshot.model
@@ -138,9 +151,12 @@ def decode(snapshot: Snapshot, width: int, height: int) -> Drawing:
         figure(duration(run.ttft_s), name="TTFT"),
         figure(number(phase.joules_per_token), "J/tok"),
     ]
+    if run.counted and run.counted.decode_tok_s:
+        figures.insert(1, figure(number(run.counted.decode_tok_s), name="server's"))
     figures.append(
         figure(
-            f"{run.generated_tokens:,}", "tokens" + (", stopped" if run.finish_reason == "cancelled" else "")
+            f"{'~' * run.estimated}{run.generated_tokens:,}",
+            "tokens" + (", stopped" if run.finish_reason == "cancelled" else ""),
         )
     )
     return _body(run, phase, figures, width, height)
@@ -152,7 +168,9 @@ def prefill(snapshot: Snapshot, width: int, height: int) -> Drawing:
     if run is None:
         return Drawing([muted("Reading the prompt is timed apart from writing the answer.")], _title(phase))
     cached = f", {run.cached_tokens:,} cached" if run.cached_tokens else ""
-    if run.prefilled_tokens < run.prompt_tokens:
+    if run.prompt_tokens is None:
+        figures = [muted(phase.note or "waiting for the server's count")]
+    elif run.prefilled_tokens < run.prompt_tokens and not run.model.server:
         done = figure(f"{run.prefilled_tokens:,} of {run.prompt_tokens:,}", "tokens")
         figures = [done]
     else:
@@ -165,6 +183,8 @@ def prefill(snapshot: Snapshot, width: int, height: int) -> Drawing:
         if phase.verdict.ceiling_fraction
         else []
     )
-    speed = figure(number(phase.tok_s), "tok/s") if phase.tokens else figures[0]
+    speed = figure(phase.rate_text, "tok/s") if phase.tokens else figures[0]
+    if phase.note and not phase.tokens:
+        speed = look.cell(muted(phase.note), min(len(phase.note), width - 14))
     title = look.fit([_title(phase), speed, *near, *figures[1:]], width - 4, gap="  ")
     return Drawing([], Text.assemble(title, style=look.TEXT))

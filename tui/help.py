@@ -23,6 +23,15 @@ DASHBOARD_TERMS = (
     ("SM", "true SM activity; Hopper and newer report it"),
     ("*  !  -  ~", "our model's device; throttled; no reading; an estimate"),
 )
+FLEET_TERMS = (
+    (
+        "age",
+        "since the reading was collected, or for an exporter first seen; it collects every 30 s by default",
+    ),
+    ("bound", "from DRAM and tensor activity alone; idle GPUs have none"),
+    ("busy", "time with any kernel running, on however few SMs"),
+    ("!", "the GPU has reported an XID error"),
+)
 RACE_TERMS = (
     ("bpw", "true bits per weight, from the tensors"),
     ("memory", "what the lane's process held on its devices"),
@@ -30,7 +39,15 @@ RACE_TERMS = (
     ("same%", "how often its likeliest token is the first lane's"),
     ("perplexity", "how surprised it is by the scoring text; lower is better"),
 )
-_KEY_NAMES = {"question_mark": "?", "escape": "Esc", "plus": "+", "equals_sign": "=", "minus": "-"}
+_KEY_NAMES = {
+    "question_mark": "?",
+    "escape": "Esc",
+    "plus": "+",
+    "equals_sign": "=",
+    "minus": "-",
+    "greater_than_sign": ">",
+    "less_than_sign": "<",
+}
 
 
 def _keys(binding: Binding) -> str:

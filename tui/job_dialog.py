@@ -32,6 +32,8 @@ def race_suggestion(snapshot: Snapshot) -> str:
     if snapshot.model is None or snapshot.requested is None:
         return f"{SUGGESTED} --quants F16,Q8_0,Q4_0"
     name = one_line(snapshot.requested)
+    if snapshot.model.server:
+        return f"{shlex.quote(name)} "
     if snapshot.model.engine == "exllamav2" or (name.endswith(".gguf") and snapshot.model.format != "F16"):
         return f"{shlex.quote(name)} --kv f16,q8,q4"
     return f"{shlex.quote(re.sub(r':[A-Za-z0-9_]+$', '', name))} --quants F16,Q8_0,Q4_0"

@@ -8,6 +8,7 @@ from textual.containers import Vertical
 from textual.screen import ModalScreen
 from textual.widgets import Input, OptionList, Static
 
+from gputop_llm.core.address import is_address
 from gputop_llm.core.text import one_line
 from gputop_llm.tui.ordered_input import OrderedInput
 from gputop_llm.tui.panel import literal
@@ -23,20 +24,21 @@ class Picker(ModalScreen[str | None]):
         Binding("tab", "complete", "complete", show=False, priority=True),
     ]
 
-    def __init__(self, recent: list[str], cached: list[str]) -> None:
+    def __init__(self, recent: list[str], cached: list[str], servers: dict[str, str]) -> None:
         super().__init__()
         self._notes = (
             {SUGGESTED: "download, 0.7 GB"}
             | dict.fromkeys(cached, "cached")
             | dict.fromkeys(recent, "recent")
+            | servers
         )
-        self._known = list(dict.fromkeys([*recent, *cached, SUGGESTED]))
+        self._known = list(dict.fromkeys([*recent, *servers, *cached, SUGGESTED]))
         self._choices: list[str] = []
 
     def compose(self) -> ComposeResult:
         with Vertical(id="dialog") as dialog:
             dialog.border_title = "Load a model"
-            yield OrderedInput("filter, or type a path or owner/name[@branch][:QUANT]")
+            yield OrderedInput("filter, or type a path, owner/name[:QUANT] or host:port")
             options = OptionList(compact=True)
             options.can_focus = False
             yield options
@@ -52,11 +54,15 @@ class Picker(ModalScreen[str | None]):
         matches = [name for name in self._known if typed.lower() in name.lower() and name != typed]
         # A path or an id is meant as typed; a bare word is more likely a filter.
         exact = [typed] if typed else []
-        self._choices = exact + matches if "/" in typed or typed in self._known else matches + exact
+        self._choices = (
+            exact + matches if "/" in typed or is_address(typed) or typed in self._known else matches + exact
+        )
         options = self.query_one(OptionList)
         options.clear_options()
         options.add_options(
-            literal(one_line(name)).append(literal(f"  {self._notes.get(name, 'as typed')}").stylize("dim"))
+            literal(one_line(name)).append(
+                literal("  " + one_line(self._notes.get(name, "as typed"))).stylize("dim")
+            )
             for name in self._choices
         )
         options.highlighted = 0

@@ -34,8 +34,8 @@ def _leave_when_hung_up() -> None:
     os._exit(_EXIT_HUNG_UP)
 
 
-def show_dashboard(controller: Controller, first_prompt: str | None) -> Ending:
-    return _show(lambda: GputopApp(Dashboard(controller, first_prompt)))
+def show_dashboard(controller: Controller, first_prompt: str | None, on_fleet: bool) -> Ending:
+    return _show(lambda: GputopApp(Dashboard(controller, first_prompt, on_fleet)))
 
 
 def show_race(controller: RaceController, first_prompt: str) -> Ending:

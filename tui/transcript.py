@@ -9,13 +9,20 @@ from textual.strip import Strip
 
 from gputop_llm.core.commands import Turn
 from gputop_llm.core.state import Snapshot
-from gputop_llm.tui.look import ACCENT, GOOD
+from gputop_llm.tui.look import ACCENT, GOOD, MUTED
 from gputop_llm.tui.panel import set_title, to_strip
 from gputop_llm.tui.wrapping import Wrapper
 
 _PROMPT_STYLE = f"bold {ACCENT}"
+_REASONING_STYLE = f"italic {MUTED}"
 # A pasted document would push its own answer out of sight.
 _PROMPT_SHOWN = 400
+
+
+def _growing(turns: tuple[Turn, ...]) -> tuple[str, bool]:
+    """The text that new tokens are added to, and whether that is still the reasoning."""
+    last = turns[-1] if turns else Turn("")
+    return (last.reasoning, True) if last.reasoning and not last.answer else (last.answer, False)
 
 
 class Transcript(ScrollView, can_focus=True):
@@ -25,7 +32,7 @@ class Transcript(ScrollView, can_focus=True):
         self._streaming = False
         self._width = 0
         self._settled: list[tuple[str, str]] = []
-        self._answer = Wrapper(2)
+        self._answer, self._style = Wrapper(2), ""
         self._strip = lru_cache(maxsize=256)(self._build_strip)
 
     def show(self, snapshot: Snapshot) -> None:
@@ -42,9 +49,13 @@ class Transcript(ScrollView, can_focus=True):
             return
         follow = self.scroll_y >= self.max_scroll_y or len(turns) != len(old) or resized
         same_turn = turns and old and turns[:-1] == old[:-1] and turns[-1].prompt == old[-1].prompt
-        if same_turn and width == self._width and turns[-1].answer.startswith(old[-1].answer):
+        (text, thinking), (before, thought) = _growing(turns), _growing(old)
+        same_part = thinking == thought and (
+            thinking or not same_turn or turns[-1].reasoning == old[-1].reasoning
+        )
+        if same_turn and same_part and width == self._width and text.startswith(before):
             last_row = len(self._settled) + len(self._answer.lines) - 1
-            self._answer.feed(turns[-1].answer[len(old[-1].answer) :])
+            self._answer.feed(text[len(before) :])
             self.refresh_lines(last_row, self.size.height)
         else:
             self._rebuild(turns, width)
@@ -58,12 +69,23 @@ class Transcript(ScrollView, can_focus=True):
         self._settled, self._answer = [], Wrapper(width)
         for position, turn in enumerate(turns):
             if position:
-                self._settled += [(line, "") for line in [*self._answer.lines, ""]]
+                self._settled += [(line, self._style) for line in [*self._answer.lines, ""]]
             cut = f" … ({len(turn.prompt):,} characters)" if len(turn.prompt) > _PROMPT_SHOWN else ""
             prompt, self._answer = Wrapper(width), Wrapper(width)
             prompt.feed(f"> {turn.prompt[:_PROMPT_SHOWN]}{cut}")
             self._settled += [(line, _PROMPT_STYLE) for line in prompt.lines]
-            self._answer.feed(turn.answer)
+            text, thinking = _growing((turn,))
+            if turn.reasoning:
+                self._settled.append(("reasoning:", f"bold {MUTED}"))
+            if turn.reasoning and not thinking:
+                thoughts = Wrapper(width)
+                thoughts.feed(turn.reasoning.strip())
+                self._settled += [
+                    *((line, _REASONING_STYLE) for line in thoughts.lines),
+                    ("answer:", f"bold {MUTED}"),
+                ]
+            self._style = _REASONING_STYLE if thinking else ""
+            self._answer.feed(text)
 
     def render_line(self, y: int) -> Strip:
         row, answer = self.scroll_offset.y + y, self._answer.lines
@@ -72,7 +94,10 @@ class Transcript(ScrollView, can_focus=True):
         row -= len(self._settled)
         is_last = row == len(answer) - 1
         return self._strip(
-            answer[row] if row < len(answer) else "", "", self._streaming and is_last, self.size.width
+            answer[row] if row < len(answer) else "",
+            self._style,
+            self._streaming and is_last,
+            self.size.width,
         )
 
     def _build_strip(self, text: str, style: str, cursor: bool, width: int) -> Strip:

@@ -11,14 +11,14 @@ import torch
 from exllamav2.generator import ExLlamaV2DynamicGenerator, ExLlamaV2DynamicJob, ExLlamaV2Sampler
 from exllamav2.util import cuda_sync_active
 
-from gputop_llm.core.commands import Load, Sampling, Settings
+from gputop_llm.core.commands import KV_ELEMENT_BYTES, Load, Sampling, Settings
 from gputop_llm.core.events import Prefilled, Prefilling, RunEnded, Token
 from gputop_llm.core.model import ModelInfo, Rates
 from gputop_llm.engines.engine import LOGIT_ROWS, PENALTY_WINDOW, Arrays, Batch, Step, filler_tokens
 from gputop_llm.engines.exllamav2 import causality
 from gputop_llm.engines.exllamav2.batch import PagedBatch, UnpagedBatch
 from gputop_llm.engines.exllamav2.gpu_roofs import measure_ordinal
-from gputop_llm.engines.exllamav2.loader import KV_CACHES, load_folder
+from gputop_llm.engines.exllamav2.loader import load_folder
 from gputop_llm.engines.exllamav2.placement import read_placements, with_real_windows
 from gputop_llm.models.chat import ChatTemplate
 from gputop_llm.models.folder_shape import folder_shape
@@ -76,7 +76,7 @@ class ExLlamaEngine:
         self._scored_per_pass = _SCORED_PER_PASS if load.kv == "f16" else 1
         self._placements = read_placements(loaded.model)
 
-        source, shape, stored = folder.chat_template, folder_shape(folder), KV_CACHES[load.kv][1]
+        source, shape, stored = folder.chat_template, folder_shape(folder), KV_ELEMENT_BYTES[load.kv]
         bos, eos = folder.special_token("bos_token"), folder.special_token("eos_token")
         self.template = ChatTemplate(source, bos, eos) if source else None
         self.info = ModelInfo(

@@ -19,11 +19,10 @@ from gputop_llm.models.folder import ModelFolder
 from gputop_llm.models.storage import Report
 
 PAGE = 256
-# The cache class of each precision, and its bytes per element.
-KV_CACHES: dict[KvPrecision, tuple[str, float]] = {
-    "f16": ("ExLlamaV2Cache", 2),
-    "q8": ("ExLlamaV2Cache_Q8", 1.0625),
-    "q4": ("ExLlamaV2Cache_Q4", 0.5625),
+_CACHES: dict[KvPrecision, str] = {
+    "f16": "ExLlamaV2Cache",
+    "q8": "ExLlamaV2Cache_Q8",
+    "q4": "ExLlamaV2Cache_Q4",
 }
 # The library also accepts Qwen3 and GLM-4, but its tensor-parallel path skips norms that they need.
 _TENSOR_PARALLEL = ("LlamaForCausalLM", "MistralForCausalLM", "Qwen2ForCausalLM")
@@ -107,7 +106,7 @@ def _check_split(folder: ModelFolder, load: Load) -> None:
 
 def new_cache(model: Any, load: Load, length: int, streams: int = 1) -> Any:
     """For a model whose weights are in place."""
-    cache_type = getattr(lib, KV_CACHES[load.kv][0])
+    cache_type = getattr(lib, _CACHES[load.kv])
     if load.tensor_parallel:
         return lib.ExLlamaV2Cache_TP(model, base=cache_type, batch_size=streams, max_seq_len=length)
     return cache_type(model, batch_size=streams, max_seq_len=length)
@@ -119,7 +118,7 @@ def whole_pages(tokens: int) -> int:
 
 def _place(model: Any, load: Load, progress: Callable[[int, int], None]) -> Any:
     """Load the weights, and return the cache."""
-    cache_type, length = getattr(lib, KV_CACHES[load.kv][0]), model.config.max_seq_len
+    cache_type, length = getattr(lib, _CACHES[load.kv]), model.config.max_seq_len
     if load.tensor_parallel:
         # The library's own automatic split parses nvidia-smi, and fails when GPUs are chosen by UUID.
         free = (torch.cuda.mem_get_info(index)[0] / GIB for index in range(torch.cuda.device_count()))

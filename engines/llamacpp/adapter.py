@@ -11,7 +11,7 @@ from typing import Any
 import llama_cpp as lib
 import numpy as np
 
-from gputop_llm.core.commands import Load, Sampling, Settings
+from gputop_llm.core.commands import KV_ELEMENT_BYTES, Load, Sampling, Settings
 from gputop_llm.core.errors import BadInput, Problem
 from gputop_llm.core.events import FinishReason, Prefilled, Prefilling, RunEnded, Token
 from gputop_llm.core.model import ModelInfo, Rates
@@ -26,7 +26,7 @@ from gputop_llm.engines.engine import (
 )
 from gputop_llm.engines.llamacpp.batch import LlamaBatch
 from gputop_llm.engines.llamacpp.files import gguf_file
-from gputop_llm.engines.llamacpp.loader import CHUNK, KV_TYPES, open_context, open_model
+from gputop_llm.engines.llamacpp.loader import CHUNK, open_context, open_model
 from gputop_llm.engines.llamacpp.placement import read_placements
 from gputop_llm.models.chat import ChatTemplate
 from gputop_llm.models.gguf_header import read_gguf
@@ -82,8 +82,8 @@ class LlamaEngine:
             shape=shape,
             placements=tuple(self._placements.values()),
             threads=threads,
-            kv_element_bytes=KV_TYPES[load.kv][1],
-            kv_traffic_bytes=KV_TYPES[load.kv][1],
+            kv_element_bytes=KV_ELEMENT_BYTES[load.kv],
+            kv_traffic_bytes=KV_ELEMENT_BYTES[load.kv],
             prefill_chunk=CHUNK,
         )
         report("Warming up")

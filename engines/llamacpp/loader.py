@@ -15,8 +15,7 @@ from gputop_llm.engines.llamacpp import log
 from gputop_llm.models.storage import Report
 
 CHUNK = 512
-# The ggml type of each cache precision, and its bytes per element.
-KV_TYPES: dict[KvPrecision, tuple[int, float]] = {"f16": (1, 2), "q8": (8, 34 / 32), "q4": (2, 18 / 32)}
+_GGML_TYPES: dict[KvPrecision, int] = {"f16": 1, "q8": 8, "q4": 2}
 _ALL_LAYERS = 9999
 _NO_MEMORY = re.compile(r"(failed|unable) to allocate|bad_alloc")
 
@@ -59,7 +58,7 @@ def open_context(model: Any, tokens: int, threads: int, kv: KvPrecision, streams
     options.n_ctx, options.n_seq_max = tokens * streams, streams
     options.n_batch = options.n_ubatch = CHUNK
     options.n_threads = options.n_threads_batch = threads
-    options.type_k = options.type_v = KV_TYPES[kv][0]
+    options.type_k = options.type_v = _GGML_TYPES[kv]
     with log.capture() as captured:
         context = lib.llama_init_from_model(model, options)
     if not context:

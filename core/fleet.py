@@ -1,0 +1,85 @@
+"""The GPUs of other machines, as their exporters last reported them."""
+
+import re
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from msgspec import Struct
+
+from gputop_llm.core.readings import Gpu
+
+# A GPU that has vanished keeps its row, with a growing age, for this long.
+FORGET_AFTER_S = 3600
+STALE_AFTER_S = 90
+
+
+class FleetGpu(Struct, frozen=True):
+    host: str
+    gpu: Gpu
+    read_t: float | None
+    """When the reading was taken, on our clock; None if the source does not say."""
+
+    def age_s(self, now: float) -> float | None:
+        return None if self.read_t is None else max(0.0, now - self.read_t)
+
+
+class Fleet(Struct, frozen=True):
+    gpus: tuple[FleetGpu, ...] = ()
+    errors: tuple[str, ...] = ()
+    reads: int = 0
+
+
+class FleetState:
+    def __init__(self) -> None:
+        self._gpus: dict[tuple[str, str | None, str], tuple[float, FleetGpu]] = {}
+        self._errors: dict[str, str | None] = {}
+        self._reads = 0
+        self._view: Fleet | None = None
+
+    def read(self, t: float, source: str, gpus: Iterable[FleetGpu], error: str | None) -> None:
+        self._errors[source], self._view = error, None
+        self._reads += 1
+        for row in gpus:
+            # Two sources may report one GPU, under two names for its host.
+            key = ("" if row.gpu.uuid else row.host, row.gpu.uuid, row.gpu.label)
+            known = self._gpus.get(key, (t, row))[1]
+            unchanged = known.gpu == row.gpu and row.gpu.energy_j is not None
+            # The energy counter always moves, so the same value is the same reading served again.
+            keep = unchanged or (known.read_t or 0) > (row.read_t or t)
+            self._gpus[key] = t, known if keep else row
+        self._gpus = {key: seen for key, seen in self._gpus.items() if t - seen[0] < FORGET_AFTER_S}
+
+    def view(self) -> Fleet | None:
+        if self._reads and self._view is None:
+            rows = sorted((row for _, row in self._gpus.values()), key=_place)
+            self._view = Fleet(tuple(rows), tuple(filter(None, self._errors.values())), self._reads)
+        return self._view
+
+
+def _place(row: FleetGpu) -> tuple[Any, ...]:
+    """node2 before node10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(12), row.host), row.gpu.index, row.gpu.mig_slice or 0
+
+
+SORTS: dict[str, Callable[[FleetGpu], float | None]] = {
+    "host": lambda row: None,
+    "VRAM": lambda row: row.gpu.memory_used_bytes,
+    "busy": lambda row: row.gpu.busy_pct,
+    "SM": lambda row: row.gpu.sm_pct,
+    "tensor": lambda row: row.gpu.tensor_pct,
+    "DRAM": lambda row: row.gpu.dram_pct,
+    "power": lambda row: row.gpu.power_w,
+    "temp": lambda row: row.gpu.temperature_c,
+    "age": lambda row: None if row.read_t is None else -row.read_t,
+}
+
+
+def ordered(fleet: Fleet, by: str, reverse: bool = False, grouped: bool = True) -> list[FleetGpu]:
+    """The largest first, and missing readings last. Grouped, a host stands where its first GPU would."""
+    value = SORTS[by]
+    rows = list(reversed(fleet.gpus) if reverse and by == "host" else fleet.gpus)
+    rows.sort(key=lambda row: (value(row) is None, (value(row) or 0) * (1 if reverse else -1)))
+    if grouped:
+        ranks = {host: rank for rank, host in enumerate(dict.fromkeys(row.host for row in rows))}
+        rows.sort(key=lambda row: ranks[row.host])
+    return rows

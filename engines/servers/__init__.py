@@ -1,0 +1,1 @@
+"""A server that is already running, as an engine."""
