@@ -261,4 +261,4 @@ def test_the_dashboard_hands_over_to_a_race_and_gets_its_model_back(toy, tmp_pat
         terminal.wait_for("Saved race-")
         terminal.type(b"\x1b")
         terminal.wait_for("Ready")
-    assert sorted(path.suffix for path in tmp_path.iterdir()) == [".json", ".md", ".svg"]
+    assert sorted(path.suffix for path in tmp_path.iterdir()) == [".json", ".jsonl", ".md", ".svg"]
