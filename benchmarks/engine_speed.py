@@ -1,11 +1,22 @@
-"""The targets for generating, verdicts and races."""
+"""The targets for generating, verdicts, races and predictions."""
 
 import statistics
+import subprocess
 import time
 from collections.abc import Iterator
 from contextlib import closing
 
-from benchmarks.contenders import MODEL, PROMPT, BareLoop, Dashboard, flags, model_file, run_json, run_plain
+from benchmarks.contenders import (
+    MODEL,
+    PROGRAM,
+    PROMPT,
+    BareLoop,
+    Dashboard,
+    flags,
+    model_file,
+    run_json,
+    run_plain,
+)
 from benchmarks.race_speed import demo_ratio, scoring_ratios
 from benchmarks.ratios import Result, against, median_ratio
 from gputop_llm.models.gguf_header import read_gguf
@@ -77,3 +88,13 @@ def headers(*_: int) -> Iterator[Result]:
     gguf_shape(read_gguf(file))
     seconds = time.perf_counter() - started
     yield Result("shape from a GGUF header", f"{seconds:.3f} s", "under 0.3 s", seconds < 0.3)
+
+
+def fit(*_: int) -> Iterator[Result]:
+    def seconds(*arguments: str) -> float:
+        started = time.perf_counter()
+        subprocess.run([*PROGRAM, *arguments], stdout=subprocess.DEVNULL, check=True)
+        return time.perf_counter() - started
+
+    ratios = against(lambda: seconds("--version"), lambda: seconds("fit", "llama-3-70b"), 30)
+    yield median_ratio("fit over the whole catalogue / --version", ratios, 0, 3)

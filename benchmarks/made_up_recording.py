@@ -5,8 +5,7 @@ from pathlib import Path
 
 import msgspec
 
-from benchmarks.published_verdicts import on_card
-from benchmarks.reference_shapes import llama3_shape
+from benchmarks.published import on_card, shape_of
 from gputop_llm.cli.recording import FORMAT, VERSION, Header
 from gputop_llm.core import events as ev
 from gputop_llm.core.readings import Gpu, Host
@@ -34,7 +33,7 @@ def events(tokens: int, per_run: int, tok_s: float, pause_s: float = 0, gpus: in
             yield ev.Sample(sampled, tuple(cards), Host("CPU", 16, 9))
 
     yield ev.LoadStarted(t, "model")
-    yield ev.Loaded(t, on_card(llama3_shape("Llama 3 8B", "Q4_K_M"), "RTX 4090"), 1)
+    yield ev.Loaded(t, on_card(shape_of("Llama 3 8B", "Q4_K_M"), "RTX 4090"), 1)
     for start in range(0, tokens, per_run):
         yield from (ev.Asked(t, "Go on."), ev.RunStarted(t, 100), ev.Prefilled(t, 100, 0, 0.02))
         for position in range(min(per_run, tokens - start)):

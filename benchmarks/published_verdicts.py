@@ -5,46 +5,27 @@ Usage: python -m benchmarks.published_verdicts TABLE.csv, with the columns gpu, 
 (tg or pp), tokens and tok_s.
 """
 
-import csv
 import sys
 from collections import Counter
 from pathlib import Path
 
-from benchmarks.reference_shapes import llama3_shape
-from gputop_llm.core.model import ModelInfo, Placement, Rates, Roofs
-from gputop_llm.core.shape import ModelShape
+from benchmarks.published import Row, on_card, read_table, shape_of
 from gputop_llm.core.units import percent
 from gputop_llm.core.verdict import Roofline, Verdict, from_counting
-from gputop_llm.sensors.catalogue import cards
 
-_OUR_NAMES = {
-    "RTX 3080": "RTX 3080 10GB", "H100 PCIe 80GB": "H100 PCIe", "M1 Max": "M1 Max 32-core",
-    "M2 Ultra": "M2 Ultra 76-core", "M3 Max": "M3 Max 40-core",
-}  # fmt: skip
-_EXPECTED = {"tg": ("decode", "memory"), "pp": ("prefill", "compute")}
+_EXPECTED = {"decode": "memory", "prefill": "compute"}
 
 
-def on_card(shape: ModelShape, card: str) -> ModelInfo:
-    """The whole model on one device of the table. A device that it lacks has no roofs."""
-    rates = next((known.rates for known in cards() if known.name == card), Rates())
-    place = Placement(card, card, tuple(range(len(shape.layers))), True, Roofs(nominal=rates))
-    return ModelInfo("model", "GGUF", "llamacpp", "", "", 8192, shape, (place,))
-
-
-def judge(row: dict[str, str]) -> Verdict:
-    roofline = Roofline(
-        on_card(llama3_shape(row["model"], row["quant"]), _OUR_NAMES.get(row["gpu"], row["gpu"]))
-    )
-    tokens = int(row["tokens"])
-    demand = roofline.decode(1, tokens) if row["test"] == "tg" else roofline.prefill(tokens)
-    return from_counting(demand, tokens / float(row["tok_s"]))
+def judge(row: Row) -> Verdict:
+    roofline = Roofline(on_card(shape_of(row.model, row.quant), row.gpu))
+    demand = roofline.decode(1, row.tokens) if row.phase == "decode" else roofline.prefill(row.tokens)
+    return from_counting(demand, row.tokens / row.tok_s)
 
 
 def main(table: Path) -> None:
-    with table.open(encoding="utf-8-sig", newline="") as file:
-        rows = [row for row in csv.DictReader(file) if row["count"] == "1" and row["tok_s"] != "oom"]
-    for test, (phase, expected) in _EXPECTED.items():
-        judged = [(row, judge(row)) for row in rows if row["test"] == test]
+    rows = [row for row in read_table(table) if row.count == 1 and row.tok_s]
+    for phase, expected in _EXPECTED.items():
+        judged = [(row, judge(row)) for row in rows if row.phase == phase]
         counts = Counter(verdict.bound for _, verdict in judged)
         print(
             f"{phase}: {len(judged)} rows, " + ", ".join(f"{n} {bound}" for bound, n in counts.most_common())
@@ -55,10 +36,7 @@ def main(table: Path) -> None:
                     f"memory {percent(verdict.memory_fraction)}, compute {percent(verdict.compute_fraction)}"
                 )
                 why = shares if verdict.evidence else "not in the device table"
-                print(
-                    f"  {row['gpu']}, {row['model']} {row['quant']}, {row['tokens']} tokens: "
-                    f"{verdict.bound} ({why})"
-                )
+                print(f"  {row.gpu}, {row.model} {row.quant}, {row.tokens} tokens: {verdict.bound} ({why})")
 
 
 if __name__ == "__main__":

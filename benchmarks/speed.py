@@ -4,12 +4,12 @@ import argparse
 import sys
 
 from benchmarks.contenders import MODEL
-from benchmarks.engine_speed import headers, overhead, race, verdicts
+from benchmarks.engine_speed import fit, headers, overhead, race, verdicts
 from benchmarks.load_speed import load
 from benchmarks.sweep_speed import recording, replay, sweep
 from gputop_llm.sensors.host import cpu_name, default_threads
 
-GROUPS = (overhead, verdicts, race, headers, sweep, recording, replay, load)
+GROUPS = (overhead, verdicts, race, headers, sweep, recording, replay, load, fit)
 
 
 def main() -> int:

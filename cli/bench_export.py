@@ -76,6 +76,7 @@ def bench_json(bench: BenchSnapshot) -> Json:
         "rows": [_row(row) for row in bench.rows],
         "curves": [_curve(curve, limits) for curve in report.load_curves(bench.rows)],
         "conclusion": report.conclusion(bench),
+        "calibration": msgspec.to_builtins(report.measurements(bench)),
         "interrupted": bench.stopped,
         "error": bench.failure and bench.failure.message,
     }

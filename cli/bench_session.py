@@ -11,9 +11,11 @@ from gputop_llm.cli.bench_plan import BenchPlan
 from gputop_llm.cli.export import save_here
 from gputop_llm.cli.job import Errand, Job, Listener, Stopped, WorkerFailed
 from gputop_llm.cli.journal import Journal
+from gputop_llm.cli.measurements import remember
 from gputop_llm.cli.output import now_text, program_version
 from gputop_llm.core import events as ev
 from gputop_llm.core.bench import BenchSnapshot, BenchState
+from gputop_llm.core.bench_report import measurements
 from gputop_llm.core.commands import Load, Measure
 from gputop_llm.core.model import ModelInfo
 from gputop_llm.core.sweep import LONG_BASE, Cell, Pace, default_cells
@@ -62,6 +64,7 @@ class BenchSession(Job[BenchSnapshot]):
                 except WorkerFailed as failure:
                     if failure.fatal:
                         self._worker.close()
+        remember(measurements(self.snapshot()))
         self._publish(ev.BenchEnded(time.monotonic(), stopping.is_set()))
 
     def _load(self, load: Load, stopping: threading.Event) -> Errand:

@@ -14,6 +14,7 @@ commands:
   race A B [C ...]    speed, memory and damage of quantizations, side by side
   bench MODEL         curves over lengths, depth and batch size, with error bars
   compare OLD NEW     two saved results side by side; a regression gate
+  fit MODEL           will it fit, how fast would it run, and on which card
   replay FILE         play what --record or Ctrl+S saved
   gpus                one report of every GPU
   cache [clear]       the converted and quantized models

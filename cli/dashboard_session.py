@@ -22,6 +22,10 @@ if TYPE_CHECKING:
     from gputop_llm.cli.bench_session import BenchSession
     from gputop_llm.cli.job import Job
     from gputop_llm.cli.race_session import RaceSession
+    from gputop_llm.core.cards import Card
+    from gputop_llm.core.commands import Load
+    from gputop_llm.core.fit_report import FitReport
+    from gputop_llm.models.outline import Outline
 
 
 def _parse(command: str, add_options: Callable[[options.Parser], None], arguments: str) -> argparse.Namespace:
@@ -31,16 +35,18 @@ def _parse(command: str, add_options: Callable[[options.Parser], None], argument
         words = shlex.split(arguments)
     except ValueError as error:
         raise BadInput(f"{error}. Close the quote, or remove it.") from error
-    return parser.parse_intermixed_args(words)
+    return parser.parse_args(words) if "--" in words else parser.parse_intermixed_args(words)
 
 
 class DashboardSession(Session):
     """A race or a bench unloads the model: it needs the memory, and nothing may compete with it."""
 
     def __init__(self, args: argparse.Namespace, journal: Journal) -> None:
-        self._job_load = load = options.load_request(args)
-        watching = replace(load, server=replace(load.server, watch="patiently"))
-        super().__init__(watching, options.settings(args), args.interval, journal=journal)
+        self._job_load = options.load_request(args)
+        self._accepted: dict[str, Load] = {}
+        self._outlines: dict[str, Outline] = {}
+        self._own_cards: dict[str, Card] = {}
+        super().__init__(self._job_load, options.settings(args), args.interval, journal=journal)
         self.has_fleet = False
         if sources := fleet_sources(args):
             from gputop_llm.sensors.fleet import poll_fleet
@@ -112,5 +118,38 @@ class DashboardSession(Session):
         server = (
             named if self._args.model in (None, model) else replace(named, model=None, shape=None, pid=None)
         )
-        self._load = replace(self._load, server=replace(server, watch="patiently"))
+        load = replace(self._job_load, server=replace(server, watch="patiently"), check_room=True)
+        self._load = self._accepted.get(model, load)
         super().load(model)
+
+    def load_unchecked(self, context: int | None) -> None:
+        """The model that was just refused for its size, with the prompt that was waiting for it."""
+        snapshot = self.snapshot()
+        if snapshot.requested:
+            self._accepted[snapshot.requested] = replace(
+                self._load, context=context or self._load.context, check_room=False
+            )
+            self.load(snapshot.requested)
+            if self._last_prompt and not snapshot.turns:
+                self.ask(self._last_prompt)
+
+    def predict(self, fields: dict[str, str]) -> "FitReport":
+        """From the fit screen's form. It may wait for the hub."""
+        from gputop_llm.cli.fit_plan import add_fit_options, predict
+        from gputop_llm.sensors.own_devices import own_cards
+
+        flags = [f"--{name}={text.strip(', ')}" for name, text in fields.items() if text and name != "model"]
+        args = _parse("fit", add_fit_options, shlex.join([*flags, "--", fields["model"]]))
+        self._own_cards = self._own_cards or own_cards()
+        return predict(args, self._outline, self._own_cards)
+
+    def _outline(self, name: str) -> "Outline":
+        from gputop_llm.models.outline import Outline, read_outline
+
+        snapshot = self.snapshot()
+        model = snapshot.model
+        if name == snapshot.requested and model and model.server and model.shape:
+            return Outline(model.name, model.format, model.shape)
+        if name not in self._outlines:
+            self._outlines = dict(list(self._outlines.items())[-7:]) | {name: read_outline(name)}
+        return self._outlines[name]

@@ -9,7 +9,7 @@ import sys
 from gputop_llm.cli.output import EXIT_FAILED, EXIT_INTERRUPTED, EXIT_USAGE, print_json, say
 from gputop_llm.core.errors import BadInput, LateProblem, Problem
 
-COMMANDS = ("run", "race", "bench", "compare", "replay", "gpus", "cache", "doctor")
+COMMANDS = ("run", "race", "bench", "compare", "fit", "replay", "gpus", "cache", "doctor")
 
 
 def _dispatch(argv: list[str]) -> int:

@@ -57,6 +57,17 @@ def listed(parse: Callable[[str], Number]) -> Callable[[str], list[Number]]:
     return parse_all
 
 
+def names(text: str) -> list[str]:
+    items = [item.strip() for item in utf8(text).split(",")]
+    if not all(items):
+        raise argparse.ArgumentTypeError(f"'{text}' has an empty entry")
+    return items
+
+
+def kv_name(text: str) -> str:
+    return text.lower().replace("fp16", "f16").removesuffix("_0")
+
+
 def seconds(text: str) -> float:
     figure = text.strip().lower()
     if figure.endswith("ms"):
@@ -134,6 +145,7 @@ def add_loading(parser: Parser, kv: bool = True) -> None:
         add(
             "--kv",
             choices=["f16", "q8", "q4"],
+            type=kv_name,
             default="f16",
             help="precision of the KV cache (default: f16)",
         )

@@ -33,15 +33,8 @@ def built_in_text() -> str:
     return files("gputop_llm.models").joinpath("scoring_text.txt").read_text(encoding="utf-8").rstrip()
 
 
-def _comma_list(text: str) -> list[str]:
-    items = [item.strip() for item in options.utf8(text).split(",")]
-    if not all(items):
-        raise argparse.ArgumentTypeError(f"'{text}' has an empty entry")
-    return items
-
-
 def _kv_list(text: str) -> list[str]:
-    items = [item.lower().replace("fp16", "f16").removesuffix("_0") for item in _comma_list(text)]
+    items = list(map(options.kv_name, options.names(text)))
     if set(items) - set(get_args(KvPrecision)):
         raise argparse.ArgumentTypeError(f"'{text}' is not a list of f16, q8 and q4")
     return items
@@ -58,7 +51,7 @@ def add_lane_options(parser: options.Parser) -> None:
     )
     add(
         "--quants",
-        type=_comma_list,
+        type=options.names,
         metavar="LIST",
         help="a lane for each: F16,Q8_0,Q4_0, or EXL2's 8bpw,4bpw",
     )
@@ -71,7 +64,7 @@ def add_lane_options(parser: options.Parser) -> None:
     )
     add(
         "--model",
-        type=_comma_list,
+        type=options.names,
         action="extend",
         dest="served_models",
         metavar="LIST",

@@ -44,7 +44,7 @@ class _Run(Struct):
     error: str | None = None
 
 
-def _load(name: str) -> dict[str, Any]:
+def load_result(name: str) -> dict[str, Any]:
     with opened(name, "the name") as file:
         raw = file.read(MAX_BYTES + 1)
     if FORMAT in raw[:400].decode(encoding_of(raw), "replace").partition("\n")[0]:
@@ -84,7 +84,7 @@ def _figures(item: _Row | _Run, repeats: int = 1) -> dict[str, Figure]:
 
 
 def read_result(name: str) -> Result:
-    saved = _load(name)
+    saved = load_result(name)
     if "rows" in saved and saved.get("kind", "bench") == "bench":
         rows: list[_Row] = _checked(name, saved["rows"], list[_Row])
         entries = {
@@ -106,7 +106,7 @@ def read_result(name: str) -> Result:
 
 
 def saved_cells(name: str) -> tuple[Cell, ...]:
-    saved = _load(name)
+    saved = load_result(name)
     cells: tuple[Cell, ...] = _checked(name, saved.get("rows", []), tuple[Cell, ...])
     usable = all(cell.prompt_tokens and cell.gen_tokens for cell in cells)
     if not 0 < len(cells) <= MOST_CELLS or not usable or saved.get("kind", "bench") != "bench":

@@ -3,8 +3,10 @@
 from msgspec import Struct
 
 from gputop_llm.core.conditions import Conditions
+from gputop_llm.core.estimate import speed_up
 from gputop_llm.core.model import CPU, ModelInfo
 from gputop_llm.core.run import Phase, Run
+from gputop_llm.core.speed_constants import CONSTANTS
 from gputop_llm.core.units import counted, decimal, percent
 from gputop_llm.core.verdict import Demand, Roofline
 
@@ -23,35 +25,35 @@ class Cause(Struct, frozen=True):
     """Real, but not what sets the pace."""
 
 
-def _gain(phase: Phase, memory_s: float, compute_s: float | None) -> float | None:
-    """The speed-up if the roofs allowed these times. Time not explained by a roof is taken to stay."""
-    least = phase.demand.least_s if phase.demand else None
-    new_least = max(memory_s, compute_s or 0)
-    if not least or not phase.seconds or not new_least:
+def _gain(run: Run, phase: Phase, memory_s: float, compute_s: float | None) -> float | None:
+    if phase.demand is None or not phase.seconds:
         return None
-    if phase.seconds < least:
-        return least / new_least
-    return phase.seconds / (new_least + phase.seconds - least)
+    # The constants were fitted on GPUs, and against their nominal bandwidth.
+    applies = run.model.gpus and phase.demand.roofs == "nominal" and phase.verdict.bound != "compute"
+    constants = CONSTANTS.get(run.model.engine, CONSTANTS["llamacpp"]).decode
+    return speed_up(phase.seconds, phase.demand, memory_s, compute_s, constants.weights if applies else 1)
 
 
-def _gain_from_bytes(phase: Phase, weights: float = 1, kv: float = 1) -> float | None:
+def _gain_from_bytes(run: Run, phase: Phase, weights: float = 1, kv: float = 1) -> float | None:
     demand = phase.demand
     if demand is None or not demand.memory_s:
         return None
     kept = (demand.work.weight_bytes * weights + demand.work.kv_bytes * kv) / demand.work.bytes
-    return _gain(phase, demand.memory_s * kept, demand.compute_s)
+    return _gain(run, phase, demand.memory_s * kept, demand.compute_s)
 
 
 def fewer_bits_gain(run: Run, phase: Phase) -> float | None:
     bits = run.model.shape.bits_per_weight if run.model.shape else None
     # A model below 6 bits is already what people call 4- or 5-bit.
-    return _gain_from_bytes(phase, weights=FOUR_BIT / bits) if bits and bits >= 6.5 else None
+    return _gain_from_bytes(run, phase, weights=FOUR_BIT / bits) if bits and bits >= 6.5 else None
 
 
 def batch_gain(run: Run) -> float | None:
     """In total tokens/s, from BATCH streams at once."""
     batched = Roofline(run.model).decode((run.prompt_tokens or 0) + 1, run.decode.tokens, BATCH)
-    gain = _gain(run.decode, batched.memory_s, batched.compute_s) if batched and batched.memory_s else None
+    gain = (
+        _gain(run, run.decode, batched.memory_s, batched.compute_s) if batched and batched.memory_s else None
+    )
     return gain and BATCH * gain
 
 
@@ -67,7 +69,7 @@ def _cpu_layers(run: Run, phase: Phase) -> Cause | None:
     gpu_roof = next(place.roofs.pick("bandwidth")[0] for place in model.placements if place.device != CPU)
     gain = None
     if phase.name == "decode" and phase.demand and phase.demand.memory_s and gpu_roof:
-        gain = _times(_gain(phase, phase.demand.work.bytes / gpu_roof, None))
+        gain = _times(_gain(run, phase, phase.demand.work.bytes / gpu_roof, None))
     layers = sum(len(place.layers) for place in model.placements)
     help_ = f"give {gain}" if gain else "help"
     return Cause(
@@ -120,11 +122,11 @@ def _host_thread(run: Run, phase: Phase) -> Cause | None:
     )
 
 
-def _kv_reads(phase: Phase) -> Cause | None:
+def _kv_reads(run: Run, phase: Phase) -> Cause | None:
     work = phase.demand.work if phase.demand else None
     if phase.name != "decode" or work is None or work.kv_bytes <= work.weight_bytes:
         return None
-    gain = _times(_gain_from_bytes(phase, kv=0.5))
+    gain = _times(_gain_from_bytes(run, phase, kv=0.5))
     cache, weights = (decimal(size / phase.tokens, "B") for size in (work.kv_bytes, work.weight_bytes))
     help_ = f"give {gain}" if gain else "help"
     return Cause(
@@ -139,7 +141,9 @@ def _layer_split(run: Run, phase: Phase) -> Cause | None:
         return None
     demand, gain = phase.demand, None
     if demand and demand.memory_s:
-        gain = _times(_gain(phase, demand.memory_s / count, demand.compute_s and demand.compute_s / count))
+        gain = _times(
+            _gain(run, phase, demand.memory_s / count, demand.compute_s and demand.compute_s / count)
+        )
     help_ = f"could give at best {gain}" if gain else "would use them together"
     return Cause(
         "layer_split", f"The {count} GPUs take turns, so all but one wait: tensor parallelism {help_}."
@@ -152,7 +156,7 @@ def causes(run: Run, phase: Phase) -> list[Cause]:
         return []
     found = (
         _cpu_layers(run, phase),
-        _kv_reads(phase),
+        _kv_reads(run, phase),
         _throttle(phase),
         _host_thread(run, phase),
         neighbours(run.model, phase.conditions),

@@ -44,6 +44,8 @@ class Row(Struct, frozen=True):
     estimated: bool = False
     peak_memory_bytes: int | None = None
     warnings: tuple[str, ...] = ()
+    disturbed: bool = False
+    """Other work shared its devices."""
     error: str | None = None
 
 
@@ -87,6 +89,7 @@ class RowTally:
         timed = [stream for trial in trials for stream in trial.timed]
         prefilled = Mean.of(stream.prefilled for stream in good).value
         prefill, decode = self._prefill(good, prefilled), self._decode(good, prefilled)
+        seen = self._seen["whole"].conditions()
         return Row(
             cell,
             len(trials),
@@ -102,7 +105,8 @@ class RowTally:
             len(self._failures),
             any(stream.estimated for stream in good),
             self._peak,
-            (*self._unfair(good), *self._disturbed(self._seen["whole"].conditions(), prefill, decode)),
+            (*self._unfair(good), *self._disturbed(seen, prefill, decode)),
+            neighbours(self._model, seen) is not None,
         )
 
     def _prefill(self, streams: list[Stream], tokens: float | None) -> PhaseResult:

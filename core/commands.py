@@ -41,6 +41,8 @@ class Load(Struct, frozen=True, tag=True):
     roofs: Rates = Rates()
     measure: Literal["auto", "always", "never"] = "auto"
     server: ServerOptions = ServerOptions()
+    check_room: bool = False
+    """Refuse a model that the estimator says will not fit."""
 
 
 class Sampling(Struct, frozen=True):

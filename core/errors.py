@@ -16,3 +16,11 @@ class BadInput(Problem):
 
 class LateProblem(Problem):
     """The result is printed already, but something that follows it failed."""
+
+
+class NoRoom(Problem):
+    """The estimator says that a model will not fit; `context` is the longest that would."""
+
+    def __init__(self, message: str, context: int | None) -> None:
+        super().__init__(message)
+        self.context = context

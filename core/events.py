@@ -73,6 +73,9 @@ class Failed(Stamped, frozen=True):
     """The worker is gone, and the model with it."""
     quote: str = ""
     """The part of the message that is a template's or a server's, and so may repeat the prompt."""
+    no_room: bool = False
+    """Only the estimator objects: nothing was tried."""
+    fitting_context: Count | None = None
 
 
 class Cleared(Stamped, frozen=True):

@@ -10,6 +10,9 @@ from gputop_llm.core.units import decimal
 CPU = "cpu"
 ELSEWHERE = "elsewhere"
 """The device of a server that is not known to run on ours. No local reading or roof applies to it."""
+# ExLlamaV2 expands a quantized cache to FP16 at every step: two bytes written and two read, per element.
+EXLLAMA_EXPANSION_BYTES = 4
+
 EngineName = Literal["exllamav2", "llamacpp"]
 ServerKind = Literal["llama-server", "ollama", "vllm", "sglang", "tabbyapi", "openai"]
 ENGINE_TITLES: dict[EngineName | ServerKind, str] = {

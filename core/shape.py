@@ -57,6 +57,9 @@ class ModelShape(Struct, frozen=True):
     expert_share: float = 1.0
     """Experts used per token over experts stored."""
     trained_context: int | None = None
+    width: int = 0
+    heads: int = 0
+    """Like `width`, only for sizing buffers; zero if the header does not say."""
 
     @property
     def multiplied(self) -> Weights:

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Literal
 
 from msgspec import Struct
-from msgspec.structs import astuple
 
 from gputop_llm.core.model import ModelInfo
 from gputop_llm.core.work import Part, Work
@@ -30,7 +29,7 @@ class Demand(Struct, frozen=True):
     """Where the roofs came from: `measured`, `nominal`, `given`, or several joined by `+`."""
 
     def times(self, factor: float) -> "Demand":
-        work = Work(*(factor * amount for amount in astuple(self.work)))
+        work = self.work.times(factor)
         return Demand(
             work,
             self.memory_s and self.memory_s * factor,

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from gputop_llm.core.shape import ModelShape, Weights, total
 
@@ -21,6 +22,9 @@ class Work(Struct, frozen=True):
     @property
     def flops(self) -> float:
         return self.matrix_flops + self.attention_flops
+
+    def times(self, factor: float) -> "Work":
+        return Work(*(factor * amount for amount in astuple(self)))
 
     def __add__(self, other: "Work") -> "Work":
         return Work(

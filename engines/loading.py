@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from gputop_llm.core.commands import Load
 from gputop_llm.engines.choice import Choice, choose_engine
 from gputop_llm.engines.engine import Engine
+from gputop_llm.engines.fit_check import check_room
 from gputop_llm.engines.roofs import with_roofs
 from gputop_llm.models.folder import ModelFolder
 from gputop_llm.models.hub import with_exl2_branch
@@ -35,6 +36,9 @@ def load_model(load: Load, report: Report, notify: Callable[[str], None]) -> Eng
 
             check_convertible(folder, spec.quant)
 
+    if load.check_room:
+        report("Checking that it fits")
+        check_room(load, spec.quant, gpus, choose)
     model = locate(spec, report, vet)
     choice = choose(model.folder.format if model.folder else "GGUF", model.quant)
     engine: Engine

@@ -10,7 +10,7 @@ from typing import BinaryIO, Protocol
 
 from gputop_llm.core import events as ev
 from gputop_llm.core.commands import Cancel, Command, Load
-from gputop_llm.core.errors import BadInput, Problem
+from gputop_llm.core.errors import BadInput, NoRoom, Problem
 from gputop_llm.engines import lifetime
 from gputop_llm.engines.failures import explain_exception
 from gputop_llm.engines.protocol import Outlet, decode_command
@@ -40,6 +40,11 @@ class Worker:
                     lifetime.die_with_parent()
                 elif self._host:
                     self._host.handle(command)
+            except NoRoom as error:
+                self._outlet.emit(
+                    ev.Failed(time.monotonic(), str(error), True, True, "", True, error.context)
+                )
+                return
             except BadInput as error:
                 self._outlet.emit(ev.Failed(time.monotonic(), str(error), True, not self._host, error.quote))
                 if not self._host:

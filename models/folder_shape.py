@@ -3,8 +3,11 @@
 import math
 import re
 
+from msgspec.structs import replace
+
 from gputop_llm.core.shape import Attention, ModelShape, Weights
 from gputop_llm.models.folder import FLOAT_TYPES, ModelFolder
+from gputop_llm.models.quantized_sizes import Matrix, Resize, Traits
 from gputop_llm.models.safetensors_header import StoredTensor
 from gputop_llm.models.tensors import MAX_LAYERS, Sorted, assemble, positive, windowed
 
@@ -13,6 +16,10 @@ _LAYER = re.compile(r"(?:^|\.)(?:layers|h|blocks)\.(\d{1,9})\.")
 _EMBEDDING = re.compile(r"(^|\.)(embed_tokens|wte|tok_embeddings)\.")
 _HEAD = re.compile(r"(^|\.)(lm_head|output)\.")
 _FINAL_NORM = re.compile(r"(^|\.)(norm|ln_f|norm_f)\.")
+_GGUF_KINDS = {
+    "k_proj": "attn_k", "v_proj": "attn_v", "o_proj": "attn_output", "down_proj": "ffn_down",
+    "w2": "ffn_down", "gate": "ffn_gate_inp", "router": "ffn_gate_inp",
+}  # fmt: skip
 _PACKING = ("qzeros", "g_idx", "weight_shape", "weight_zero_point", "weight_g_idx", "suh", "svh")
 _WINDOW_PERIODS = {"gemma2": 2, "cohere2": 4, "gemma3": 6, "gemma3_text": 6}
 
@@ -46,7 +53,24 @@ def _sort(name: str, weights: Weights) -> Sorted:
     return Sorted("norm" if _FINAL_NORM.search(name) else "lookup", weights)
 
 
-def folder_shape(folder: ModelFolder) -> ModelShape | None:
+def _resized(
+    name: str, tensor: StoredTensor, part: Sorted, resize: Resize, traits: Traits, tied: bool
+) -> Sorted:
+    weights = part.weights
+    if not weights.matrix_parameters:
+        return part._replace(weights=Weights(4 * weights.parameters, weights.parameters))
+    kind = _GGUF_KINDS.get(name.split(".")[-2], "other") if "." in name else "other"
+    kind = {"head": "output", "embedding": "output" if tied else "token_embd", "routed": f"{kind}_exps"}.get(
+        part.role, kind
+    )
+    # A packed tensor's shape does not show its rows; any model that was packed has rows that divide.
+    row = tensor.shape[-1] if name.endswith(".weight") else 256
+    return part._replace(
+        weights=replace(weights, bytes=resize(Matrix(kind, part.layer, weights.parameters, row), traits))
+    )
+
+
+def folder_shape(folder: ModelFolder, resize: Resize | None = None) -> ModelShape | None:
     """None when the settings lack what counting needs."""
     config, tensors = folder.text_config, folder.tensors
 
@@ -85,11 +109,20 @@ def folder_shape(folder: ModelFolder) -> ModelShape | None:
         setting("num_local_experts", "num_experts", "n_routed_experts"),
         setting("num_experts_per_tok"),
     )
+    parts = {name: _sort(name, _weights(name, tensor, tensors, bits)) for name, tensor in tensors.items()}
+    if resize:
+        traits = Traits(layers, heads // (setting("num_key_value_heads") or heads), experts or 0)
+        tied = all(part.role != "head" for part in parts.values())
+        parts = {
+            name: _resized(name, tensors[name], part, resize, traits, tied) for name, part in parts.items()
+        }
     return assemble(
         folder.architecture,
-        (_sort(name, _weights(name, tensor, tensors, bits)) for name, tensor in tensors.items()),
+        parts.values(),
         layers,
         attention,
         min(1.0, used / experts) if experts and used else 1.0,
         setting("max_position_embeddings", "n_positions", "max_seq_len"),
+        setting("hidden_size", "n_embd", "d_model") or 0,
+        heads,
     )

@@ -6,6 +6,7 @@ import re
 from gputop_llm.core.shape import Attention, ModelShape, Weights
 from gputop_llm.models.ggml_types import FILE_TYPES
 from gputop_llm.models.gguf_header import GgufHeader, GgufTensor
+from gputop_llm.models.quantized_sizes import Matrix, Resize, Traits
 from gputop_llm.models.tensors import MAX_LAYERS, Role, Sorted, assemble, positive, windowed
 
 _BLOCK = re.compile(r"blk\.(\d{1,9})\.(.+)")
@@ -26,6 +27,20 @@ def gguf_format(header: GgufHeader) -> str:
     return FILE_TYPES.get(number, "GGUF") if type(number) is int else "GGUF"
 
 
+def _resized(tensor: GgufTensor, resize: Resize, traits: Traits, tied: bool) -> GgufTensor:
+    if len(tensor.dims) < 2 or not tensor.name.endswith(".weight"):
+        return tensor
+    block = _BLOCK.fullmatch(tensor.name)
+    kind = (block[2] if block else tensor.name).removesuffix(".weight")
+    matrix = Matrix(
+        "output" if tied and kind == "token_embd" else kind,
+        int(block[1]) if block else 0,
+        math.prod(tensor.dims),
+        tensor.dims[0],
+    )
+    return tensor._replace(bytes=resize(matrix, traits))
+
+
 def _sort(tensor: GgufTensor) -> Sorted:
     count = math.prod(tensor.dims)
     is_matrix = len(tensor.dims) > 1 and tensor.name.endswith(".weight")
@@ -36,7 +51,7 @@ def _sort(tensor: GgufTensor) -> Sorted:
     return Sorted(roles.get(tensor.name.partition(".")[0], "lookup"), weights)
 
 
-def gguf_shape(header: GgufHeader) -> ModelShape | None:
+def gguf_shape(header: GgufHeader, resize: Resize | None = None) -> ModelShape | None:
     """None when the header lacks what counting needs; such a model still runs, without a verdict."""
     architecture = str(header.metadata.get("general.architecture"))
     names = {tensor.name for tensor in header.tensors}
@@ -71,6 +86,9 @@ def gguf_shape(header: GgufHeader) -> ModelShape | None:
         return None
     experts, used = setting("expert_count"), setting("expert_used_count")
     share = min(1.0, used / experts) if experts and used else 1.0
-    return assemble(
-        architecture, map(_sort, header.tensors), layers, attention, share, setting("context_length")
-    )
+    heads, tensors = setting("attention.head_count") or 0, header.tensors
+    if resize:
+        traits = Traits(layers, heads // (setting("attention.head_count_kv") or heads or 1), experts or 0)
+        tensors = [_resized(tensor, resize, traits, "output.weight" not in names) for tensor in tensors]
+    context, width = setting("context_length"), setting("embedding_length") or 0
+    return assemble(architecture, map(_sort, tensors), layers, attention, share, context, width, heads)

@@ -22,6 +22,8 @@ def assemble(
     attention: Callable[[int], Attention | None],
     expert_share: float,
     trained_context: int | None,
+    width: int,
+    heads: int,
 ) -> ModelShape:
     sums: defaultdict[tuple[Role, int], Weights] = defaultdict(Weights)
     for role, weights, layer in tensors:
@@ -33,7 +35,9 @@ def assemble(
     else:
         head = sums["embedding", 0]
     layers = tuple(Layer(sums["dense", i], sums["routed", i], attention(i)) for i in range(layer_count))
-    return ModelShape(architecture, layers, head + sums["norm", 0], lookup, expert_share, trained_context)
+    return ModelShape(
+        architecture, layers, head + sums["norm", 0], lookup, expert_share, trained_context, width, heads
+    )
 
 
 def positive(value: object) -> int | None:

@@ -3,8 +3,9 @@
 import csv
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
+from gputop_llm.core.cards import Card
 from gputop_llm.core.model import Rates
 from gputop_llm.core.units import GIB
 
@@ -12,27 +13,42 @@ from gputop_llm.core.units import GIB
 _MEMORY_TOLERANCE = 0.1
 
 
-class Card(NamedTuple):
-    name: str
-    nvml_name: str
-    memory_bytes: float
-    sms: int
-    rates: Rates
+# The table's numeric columns: the Card field of each, and the factor to its unit; None for a count.
+NUMBER_COLUMNS: dict[str, tuple[str, float | None]] = {
+    "vram_gb": ("memory_bytes", GIB),
+    "bandwidth_gb_s": ("bandwidth", 1e9),
+    "fp32_tflops": ("fp32", 1e12),
+    "fp16_tflops": ("fp16", 1e12),
+    "fp16_dense_tflops_fp16_acc": ("fp16", 1e12),
+    "fp16_dense_tflops_fp32_acc": ("fp16_fp32_accumulate", 1e12),
+    "int8_dense_tops": ("int8", 1e12),
+    "sms": ("sms", None),
+    "l2_mb": ("l2_bytes", 2**20),
+    "tdp_w": ("tdp_w", 1),
+    "nvlink_gb_s": ("nvlink", 1e9),
+    "mig_slices": ("mig_slices", None),
+    "launch_price_usd": ("price_usd", 1),
+    "launch_year": ("price_year", None),
+    "price_usd": ("price_usd", 1),
+    "hourly_usd": ("hourly_usd", 1),
+}
+
+
+def _card(row: dict[str, str]) -> Card:
+    figures: dict[str, Any] = {
+        field: float(row[column]) * unit if unit else int(row[column])
+        for column, (field, unit) in NUMBER_COLUMNS.items()
+        if row.get(column)
+    }
+    return Card(
+        row["name"], nvml_name=row["nvml_name"], vendor=row["vendor"], memory=row["memory"], **figures
+    )
 
 
 @cache
 def cards() -> list[Card]:
     with Path(__file__).with_name("devices.csv").open(encoding="utf-8", newline="") as file:
-        return [
-            Card(
-                row["name"],
-                row["nvml_name"],
-                float(row["vram_gb"]) * GIB,
-                int(row["sms"]),
-                Rates(float(row["bandwidth_gb_s"]) * 1e9, float(row["fp16_dense_tflops_fp16_acc"]) * 1e12),
-            )
-            for row in csv.DictReader(file)
-        ]
+        return list(map(_card, csv.DictReader(file)))
 
 
 def find_card(nvml_name: str | None, memory_bytes: int | None) -> Card | None:

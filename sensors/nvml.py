@@ -35,6 +35,9 @@ class Nvml:
     def read(self) -> tuple[Gpu, ...]:
         return tuple(gpu for card in self._cards for gpu in card.read())
 
+    def identities(self) -> list[Gpu]:
+        return [card.identity() for card in self._cards]
+
     def driver_version(self) -> str | None:
         with contextlib.suppress(pynvml.NVMLError, UnicodeDecodeError):
             return str(pynvml.nvmlSystemGetDriverVersion())

@@ -84,6 +84,13 @@ class NvmlCard:
             return [replace(self._identity, fault=_LOST)]
         return [gpu, *(part.read() for part in self._slices.values())]
 
+    def identity(self) -> Gpu:
+        """What never changes, without the cost of a reading."""
+        if self._handle is None and not self._open():
+            return self._identity
+        limit = _scaled(self._call("DeviceGetEnforcedPowerLimit", self._handle), 1e-3)
+        return replace(self._identity, memory_total_bytes=self._memory_total, power_limit_w=limit)
+
     def _open(self) -> bool:
         call = self._call
         handle = self._handle = call("DeviceGetHandleByIndex", self._identity.index)
@@ -188,7 +195,9 @@ class NvmlCard:
         nominal = slice_rates(
             self._identity.nominal,
             memory / whole_memory if memory and whole_memory else None,
-            attributes.multiprocessorCount / card.sms if attributes is not None and card else None,
+            attributes.multiprocessorCount / card.sms
+            if attributes is not None and card and card.sms
+            else None,
         )
         name = call("DeviceGetName", handle)
         identity = Gpu(self._identity.index, uuid, name, self._identity.pci, mig_slice=slot, nominal=nominal)

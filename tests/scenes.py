@@ -1,11 +1,14 @@
 """Made-up event streams, for testing the fold and the screens. No figure here is a measurement."""
 
+from typing import ClassVar
+
 from msgspec.structs import replace
 
-from benchmarks.published_verdicts import on_card
-from benchmarks.reference_shapes import llama3_shape
+from benchmarks.published import on_card, shape_of
+from gputop_llm.cli.dashboard_session import DashboardSession
 from gputop_llm.core import events as ev
 from gputop_llm.core.bench import BenchState
+from gputop_llm.core.cards import Card
 from gputop_llm.core.commands import Load
 from gputop_llm.core.errors import BadInput
 from gputop_llm.core.quality import Quality, TokenDiff
@@ -14,10 +17,11 @@ from gputop_llm.core.readings import Gpu, GpuProcess, Host
 from gputop_llm.core.state import State
 from gputop_llm.core.sweep import Cell, Limits
 from gputop_llm.core.trial import Stream
+from gputop_llm.models.outline import read_outline
 
 GIB = 2**30
 PID = 4242
-LLAMA_8B = llama3_shape("Llama 3 8B", "Q4_K_M")
+LLAMA_8B = shape_of("Llama 3 8B", "Q4_K_M")
 HOST = Host("Test CPU", 16, 9.0, 20 * GIB, 128 * GIB, None, 100.0, 2 * GIB)
 WORDS = [
     "The",
@@ -128,11 +132,30 @@ class Scene:
     def local_servers(self):
         return {"localhost:8000": "vLLM of user, running"} if self.gpus[1:] else {}
 
+    def predict(self, fields):
+        return DashboardSession.predict(self, fields)
+
+    _own_cards: ClassVar = {
+        "Test CPU": Card("CPU", 128 * GIB, None, vendor="", memory="RAM", reported_bytes=128 * GIB)
+    }
+    _outline = staticmethod(read_outline)
+
     def cached_models(self):
         return ["acme/small-model", "acme/large-model@4.0bpw"]
 
     def __getattr__(self, command):
-        assert command in ("load", "ask", "rerun", "clear", "probe", "stop", "race", "close", "save")
+        assert command in (
+            "load",
+            "load_unchecked",
+            "ask",
+            "rerun",
+            "clear",
+            "probe",
+            "stop",
+            "race",
+            "close",
+            "save",
+        )
         return lambda *arguments: self.calls.append((command, *arguments))
 
 
@@ -152,7 +175,7 @@ class RaceScene(Scene):
         self.emit(ev.LaneStarted, self._next)
         self._next += 1
         self.emit(ev.LoadStarted, quant)
-        self.emit(ev.Loaded, model(shape=llama3_shape("Llama 3 8B", quant), format=quant), PID)
+        self.emit(ev.Loaded, model(shape=shape_of("Llama 3 8B", quant), format=quant), PID)
 
     def lane(self, quant, tok_s, scored=None, departs=None, jitter=0.0, missing=None):
         self.begin_lane(quant)

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks.reference_shapes import llama3_shape
+from benchmarks.published import shape_of
 from gputop_llm.core.errors import BadInput
 from gputop_llm.core.shape import Attention, Layer, ModelShape, Weights
 from gputop_llm.core.work import Part
@@ -27,14 +27,14 @@ from gputop_llm.models.gguf_shape import gguf_shape
     ],
 )
 def test_llama3_check_values(model, quant, weights, kv, matrices):
-    shape = llama3_shape(model, quant)
+    shape = shape_of(model, quant)
     step = Part(shape).decode(context=1)
     assert (step.weight_bytes, step.kv_bytes) == (weights, kv)
     assert sum(layer.dense.matrix_parameters for layer in shape.layers) == matrices
 
 
 def test_flops_of_a_step_and_of_a_prefill():
-    part, layers, head = Part(llama3_shape("Llama 3 8B", "F16")), 2 * 6_979_321_856, 2 * 128_256 * 4096
+    part, layers, head = Part(shape_of("Llama 3 8B", "F16")), 2 * 6_979_321_856, 2 * 128_256 * 4096
     per_position = 4 * 32 * 32 * 128
     assert part.decode(1000).flops == layers + head + per_position * 1000
     assert part.prefill(600, cached=100).flops == 600 * (layers + per_position * 400) + head
@@ -43,7 +43,7 @@ def test_flops_of_a_step_and_of_a_prefill():
 
 
 def test_a_prefill_reads_the_layers_once_per_chunk_and_a_batch_once_per_step():
-    shape = llama3_shape("Llama 3 8B", "F16")
+    shape = shape_of("Llama 3 8B", "F16")
     part, layers = Part(shape), 15_010_381_824 - shape.head.bytes
     assert part.prefill(1025).weight_bytes == 3 * layers + shape.head.bytes
     one, eight = part.decode(100), part.decode(100, batch=8)
@@ -55,7 +55,7 @@ def test_a_prefill_reads_the_layers_once_per_chunk_and_a_batch_once_per_step():
 
 
 def test_quantized_caches_and_layer_splits():
-    shape = llama3_shape("Llama 3 8B", "F16")
+    shape = shape_of("Llama 3 8B", "F16")
     assert Part(shape, kv_element_bytes=34 / 32).decode(1).kv_bytes == 69_632
     first, second = Part(shape, range(10), head=False), Part(shape, range(10, 32))
     assert first.decode(77) + second.decode(77) == Part(shape).decode(77)

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 from typing import Any, Protocol
 
 from gputop_llm.core.bench import BenchSnapshot
+from gputop_llm.core.fit_report import FitReport
 from gputop_llm.core.playback import Playback
 from gputop_llm.core.race import RaceSnapshot
 from gputop_llm.core.state import Snapshot
@@ -34,6 +35,10 @@ class Controller(Protocol):
         """A few words on each, by address."""
 
     def load(self, model: str) -> None: ...
+    def load_unchecked(self, context: int | None) -> None: ...
+    def predict(self, fields: dict[str, str]) -> FitReport:
+        """The one call that may wait, and so is made on a thread."""
+
     def ask(self, prompt: str) -> None: ...
     def rerun(self) -> None: ...
     def clear(self) -> None: ...

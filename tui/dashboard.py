@@ -7,11 +7,13 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Container
 
+from gputop_llm.core.events import Failed
 from gputop_llm.core.state import Snapshot
 from gputop_llm.tui import draw_analysis, draw_charts, draw_devices, draw_runs, draw_traffic, draw_verdict
 from gputop_llm.tui.bench_screen import BenchScreen
 from gputop_llm.tui.controller import Controller
 from gputop_llm.tui.detail import Detail
+from gputop_llm.tui.fit_screen import FitScreen
 from gputop_llm.tui.fleet_screen import FleetScreen
 from gputop_llm.tui.help import DASHBOARD_TERMS, help_screen
 from gputop_llm.tui.job_dialog import BENCH_HINT, RACE_HINT, Job, JobDialog, bench_suggestion, race_suggestion
@@ -20,6 +22,7 @@ from gputop_llm.tui.panel import Draw, Drawing, Panel
 from gputop_llm.tui.picker import Picker
 from gputop_llm.tui.prompt_box import PromptBox
 from gputop_llm.tui.race_screen import RaceScreen
+from gputop_llm.tui.room_dialog import RoomDialog
 from gputop_llm.tui.transcript import Transcript
 
 
@@ -36,7 +39,7 @@ def _verdicts(snapshot: Snapshot) -> object:
 
 class Dashboard(LiveScreen):
     AUTO_FOCUS = ""
-    LIVE_ONLY = ("stop", "rerun", "clear", "pick", "race", "bench", "save")
+    LIVE_ONLY = ("stop", "rerun", "clear", "pick", "race", "bench", "fit", "save")
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding(
             "escape", "stop", "stop", tooltip="Stop the answer or the load; when idle, leave the prompt box"
@@ -58,6 +61,7 @@ class Dashboard(LiveScreen):
         ),
         Binding("f2", "race", "race", tooltip="Race quantizations; the model is unloaded meanwhile"),
         Binding("f3", "bench", "bench", tooltip="Sweep lengths, depth and batch size, in a fresh worker"),
+        Binding("f4", "fit", "fit", tooltip="Predict what fits on which card, and how fast it would run"),
         Binding(
             "f5,e", "explain", "explain", key_display="f5", tooltip="Show the arithmetic behind the verdicts"
         ),
@@ -97,6 +101,7 @@ class Dashboard(LiveScreen):
         self._opens_on_fleet = on_fleet
         self._controller = controller
         self._recent: list[str] = []
+        self._warned: Failed | None = None
         self._prompt, self._transcript = PromptBox(first_prompt), Transcript()
         self._panels: list[Panel[Snapshot]] = []
 
@@ -149,6 +154,14 @@ class Dashboard(LiveScreen):
             self.refresh_bindings()
         if snapshot.model and snapshot.requested and self._recent[:1] != [snapshot.requested]:
             self._recent.insert(0, snapshot.requested)
+        if (
+            snapshot.failure
+            and snapshot.failure.no_room
+            and snapshot.failure != self._warned
+            and self.replay_bar is None
+        ):
+            self._warned = snapshot.failure
+            self.app.push_screen(RoomDialog(snapshot.failure, self._controller))
         self._transcript.show(snapshot)
         for panel in self._panels:
             panel.show(snapshot)
@@ -204,6 +217,9 @@ class Dashboard(LiveScreen):
     def action_bench(self) -> None:
         suggestion = bench_suggestion(self._controller.snapshot())
         self._hand_over(JobDialog("Bench", suggestion, BENCH_HINT, self._controller.open_bench), BenchScreen)
+
+    def action_fit(self) -> None:
+        self.app.push_screen(FitScreen(self._controller.predict, self._controller.snapshot()))
 
     def action_save(self) -> None:
         self.report(self._controller.save)

@@ -23,6 +23,14 @@ DASHBOARD_TERMS = (
     ("SM", "true SM activity; Hopper and newer report it"),
     ("*  !  -  ~", "our model's device; throttled; no reading; an estimate"),
 )
+FIT_TERMS = (
+    ("~", "predicted from data sheets and fitted constants, not measured"),
+    ("model", "a path, a hub id or a built-in shape such as llama-3-70b or qwen3-30b-a3b"),
+    ("quant", "one or more, with commas: Q4_K_M, F16, 4.0bpw"),
+    ("gpu", "one or more, with commas: 4090, 4x RTX 4000 Ada, local"),
+    ("kv, split", "f16, q8 or q4; layer or tensor"),
+    ("price", "dollars for each card, or for one: 3090=700"),
+)
 FLEET_TERMS = (
     (
         "age",

@@ -13,7 +13,7 @@ from exllamav2.util import cuda_sync_active
 
 from gputop_llm.core.commands import KV_ELEMENT_BYTES, Load, Sampling, Settings
 from gputop_llm.core.events import Prefilled, Prefilling, RunEnded, Token
-from gputop_llm.core.model import ModelInfo, Rates
+from gputop_llm.core.model import EXLLAMA_EXPANSION_BYTES, ModelInfo, Rates
 from gputop_llm.engines.engine import LOGIT_ROWS, PENALTY_WINDOW, Arrays, Batch, Step, filler_tokens
 from gputop_llm.engines.exllamav2 import causality
 from gputop_llm.engines.exllamav2.batch import PagedBatch, UnpagedBatch
@@ -29,8 +29,6 @@ from gputop_llm.models.storage import Report
 _QUANTIZED_WARM_UP_STEPS = 210
 _PLAIN_WARM_UP_STEPS = 4
 _SCORED_PER_PASS = 256
-# A quantized cache is expanded to FP16 at every step: two bytes written and two read, per element.
-_EXPANSION_BYTES = 4
 
 
 def _sampler_settings(sampling: Sampling) -> Any:
@@ -90,7 +88,7 @@ class ExLlamaEngine:
             placements=tuple(self._placements.values()),
             tensor_parallel=load.tensor_parallel,
             kv_element_bytes=stored,
-            kv_traffic_bytes=stored if load.kv == "f16" else stored + _EXPANSION_BYTES,
+            kv_traffic_bytes=stored if load.kv == "f16" else stored + EXLLAMA_EXPANSION_BYTES,
             prefill_chunk=self._generator.max_chunk_size,
             prefill_has_logits=False,
         )
