@@ -3,7 +3,7 @@ MODEL ?= HuggingFaceTB/SmolLM2-360M-Instruct
 BIN := .venv/bin
 CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))))
 
-.PHONY: run demo test lint check format bench dev gpu-kit gpu-check test-servers
+.PHONY: run demo test lint check format bench dev gpu-kit gpu-check test-servers test-install
 
 run: ## Set everything up and open the dashboard
 	@$(PYTHON) scripts/install.py run
@@ -24,6 +24,9 @@ test-servers: dev .servers/llama.cpp .servers/ollama .servers/prometheus ## Test
 	@test -n "$(CONDA)" || { echo "The servers come from conda-forge: install micromamba, mamba or conda."; exit 1; }
 	$(CONDA) create --yes --quiet --prefix "$(CURDIR)/$@" --override-channels -c conda-forge \
 		"$*$(if $(filter prometheus,$*),,=*=cpu*)" || { rm -rf $@; exit 1; }
+
+test-install: ## Install the last commit with pip, pipx and uv, and run it
+	$(PYTHON) scripts/check_install.py $(ARGS)
 
 lint: dev ## ruff, mypy and the import rules
 	$(BIN)/ruff check .

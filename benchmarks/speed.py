@@ -1,15 +1,32 @@
 """`make bench`: every speed target, as a ratio taken within one run. Exits with 1 if one is missed."""
 
 import argparse
+import compileall
 import sys
 
+import gputop_llm
 from benchmarks.contenders import MODEL
 from benchmarks.engine_speed import fit, headers, overhead, race, verdicts
+from benchmarks.lightness import aging, monitoring, starting, streaming
 from benchmarks.load_speed import load
 from benchmarks.sweep_speed import recording, replay, sweep
 from gputop_llm.sensors.host import cpu_name, default_threads
 
-GROUPS = (overhead, verdicts, race, headers, sweep, recording, replay, load, fit)
+GROUPS = (
+    overhead,
+    verdicts,
+    race,
+    headers,
+    sweep,
+    recording,
+    replay,
+    load,
+    fit,
+    monitoring,
+    starting,
+    streaming,
+    aging,
+)
 
 
 def main() -> int:
@@ -20,6 +37,8 @@ def main() -> int:
     parser.add_argument("--turns", type=int, default=150)
     args = parser.parse_args()
     print(f"{MODEL} on {cpu_name()}, {args.threads} threads", flush=True)
+    # As in any installed program, ours and its rivals alike.
+    compileall.compile_dir(next(iter(gputop_llm.__path__)), quiet=1)
     missed = False
     for name in args.only or groups:
         for result in groups[name](args.threads, args.turns):

@@ -16,7 +16,12 @@ import pyte
 
 class Terminal:
     def __init__(
-        self, command: list[str], columns: int = 80, rows: int = 24, env: dict[str, str] | None = None
+        self,
+        command: list[str],
+        columns: int = 80,
+        rows: int = 24,
+        env: dict[str, str] | None = None,
+        term: str | None = "xterm-256color",
     ) -> None:
         self._master, slave = pty.openpty()
         fcntl.ioctl(slave, termios.TIOCSWINSZ, struct.pack("HHHH", rows, columns, 0, 0))
@@ -26,13 +31,18 @@ class Terminal:
         self.output = bytearray()
         self.process = subprocess.Popen(
             command, stdin=slave, stdout=slave, stderr=slave, start_new_session=True,
-            env=(env or dict(os.environ)) | {"TERM": "xterm-256color"},
+            env=(env or dict(os.environ)) | ({"TERM": term} if term else {}),
             preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
         )  # fmt: skip
         os.close(slave)
 
     def type(self, keys: bytes) -> None:
         os.write(self._master, keys)
+
+    def resize(self, columns: int, rows: int) -> None:
+        self._catch_up()
+        self._screen.resize(rows, columns)
+        fcntl.ioctl(self._master, termios.TIOCSWINSZ, struct.pack("HHHH", rows, columns, 0, 0))
 
     def drain(self, seconds: float) -> None:
         """Takes the output without interpreting it, which would cost the program CPU time."""
@@ -43,11 +53,26 @@ class Terminal:
             except OSError:
                 return
 
-    @property
-    def text(self) -> str:
+    def _catch_up(self) -> None:
         self._stream.feed(bytes(self.output[self._shown :]))
         self._shown = len(self.output)
-        return "\n".join(self._screen.display)
+
+    @property
+    def cells(self) -> list[list[tuple[object, ...]]]:
+        """Each with as much of its style as shows."""
+        self._catch_up()
+        rows = (
+            [self._screen.buffer[y][x] for x in range(self._screen.columns)]
+            for y in range(self._screen.lines)
+        )
+        return [
+            [tuple(cell) if cell.data != " " or cell.reverse else (" ", cell.bg) for cell in row]
+            for row in rows
+        ]
+
+    @property
+    def text(self) -> str:
+        return "\n".join("".join(str(cell[0]) for cell in row) for row in self.cells)
 
     def wait_for(self, wanted: str | Callable[[str], object], seconds: float = 60) -> None:
         deadline = time.monotonic() + seconds

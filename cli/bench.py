@@ -10,6 +10,7 @@ from gputop_llm.cli import options
 from gputop_llm.cli.bench_export import SUFFIXES, bench_file, bench_json, bench_text
 from gputop_llm.cli.bench_plan import add_sweep_options, plan_bench
 from gputop_llm.cli.bench_session import BenchSession
+from gputop_llm.cli.display import add_display, prepare_display
 from gputop_llm.cli.export import export_paths, write_new
 from gputop_llm.cli.journal import Journal
 from gputop_llm.cli.output import (
@@ -38,14 +39,15 @@ examples:
 """
 
 
-def _parse(argv: list[str]) -> argparse.Namespace:
+def arguments() -> options.Parser:
     parser = options.Parser("gputop-llm bench", "Measure speed over lengths, depth and batch size.", _EPILOG)
     add_sweep_options(parser)
     options.add_results(parser, SUFFIXES)
     options.add_recording(parser)
     add_server(parser)
     options.add_loading(parser)
-    return parser.parse_args(argv)
+    add_display(parser)
+    return parser
 
 
 def _follow(events: "queue.SimpleQueue[ev.Event]", session: BenchSession) -> None:
@@ -71,8 +73,7 @@ def _status(bench: BenchSnapshot) -> int:
     return EXIT_FAILED if any(row.error not in (None, NOT_RUN) for row in bench.rows) else 0
 
 
-def main(argv: list[str]) -> int:
-    args = _parse(argv)
+def main(args: argparse.Namespace) -> int:
     plan, paths = plan_bench(args, options.load_request(args)), export_paths(args.export, SUFFIXES)
     on_screen = has_terminal() and not args.json and not args.plain
     events: queue.SimpleQueue[ev.Event] = queue.SimpleQueue()
@@ -84,9 +85,10 @@ def main(argv: list[str]) -> int:
         try:
             session.start()
             if on_screen:
+                display = prepare_display(args)
                 from gputop_llm.tui.terminal import show_bench
 
-                status = EXITS[show_bench(session)]
+                status = EXITS[show_bench(session, display)]
             else:
                 _follow(events, session)
         except KeyboardInterrupt:

@@ -1,5 +1,6 @@
 """`gputop-llm cache`: the conversions and quantizations that were made here."""
 
+import argparse
 import sys
 
 from gputop_llm.cli import options
@@ -10,14 +11,22 @@ from gputop_llm.models.derived import derived_files, derived_folder, remove_deri
 _EPILOG = "Downloads are in the Hugging Face cache, which `hf cache` manages; this never touches them."
 
 
-def main(argv: list[str]) -> int:
-    parser = options.Parser("gputop-llm cache", "List or clear the converted and quantized models.", _EPILOG)
+_EXAMPLES = "\n\nexamples:\n  gputop-llm cache clear Q4_0"
+
+
+def arguments() -> options.Parser:
+    parser = options.Parser(
+        "gputop-llm cache", "List or clear the converted and quantized models.", _EPILOG + _EXAMPLES
+    )
     parser.add_argument("action", nargs="?", choices=["list", "clear"], default="list")
     parser.add_argument(
         "match", nargs="?", default="", metavar="TEXT", help="only the files whose name holds this"
     )
     options.add_json(parser)
-    args = parser.parse_intermixed_args(argv)
+    return parser
+
+
+def main(args: argparse.Namespace) -> int:
     files = {path: size for path, size in derived_files().items() if args.match.lower() in path.name.lower()}
     clearing = args.action == "clear"
     if clearing:

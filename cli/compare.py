@@ -1,5 +1,6 @@
 """`gputop-llm compare`: two saved results side by side, and a regression gate."""
 
+import argparse
 import sys
 
 import msgspec
@@ -61,7 +62,7 @@ def _gate(found: list[Difference], least: float) -> tuple[bool, str]:
     return True, f"PASS: nothing is clearly below {least:g} of OLD.{doubt}"
 
 
-def main(argv: list[str]) -> int:
+def arguments() -> options.Parser:
     parser = options.Parser("gputop-llm compare", "Set two saved results side by side.", _EPILOG)
     parser.add_argument("old", metavar="OLD")
     parser.add_argument("new", metavar="NEW")
@@ -72,7 +73,10 @@ def main(argv: list[str]) -> int:
         help="exit with 1 if NEW / OLD is below this by more than noise, or if a cell fails now",
     )
     options.add_json(parser)
-    args = parser.parse_args(argv)
+    return parser
+
+
+def main(args: argparse.Namespace) -> int:
     old, new = read_result(args.old), read_result(args.new)
     found, changes = differences(old, new), setup_changes(old, new)
     if not any(difference.old_tok_s for difference in found):

@@ -3,6 +3,7 @@
 import argparse
 
 from gputop_llm.cli import options
+from gputop_llm.cli.display import add_display, prepare_display
 from gputop_llm.cli.output import EXITS, has_terminal, program_version
 from gputop_llm.cli.prompt import read_prompt
 from gputop_llm.cli.server_options import add_fleet, add_server
@@ -18,6 +19,7 @@ commands:
   replay FILE         play what --record or Ctrl+S saved
   gpus                one report of every GPU
   cache [clear]       the converted and quantized models
+  completion SHELL    a completion script for bash, zsh or fish
   doctor              what is installed, what is missing, and the fix
 
 examples:
@@ -29,7 +31,7 @@ examples:
 """
 
 
-def _parse(argv: list[str]) -> argparse.Namespace:
+def arguments() -> options.Parser:
     parser = options.Parser(
         "gputop-llm",
         "Watch a model generate beside live GPU readings, and see which limit binds it.",
@@ -42,9 +44,8 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     parser.add_argument(
         "--interval",
         type=options.within(float, 0.2, 60),
-        default=0.5,
         metavar="S",
-        help="seconds between readings (default: 0.5)",
+        help="seconds between readings (default: 0.5, or 2 with --low-bandwidth)",
     )
     parser.add_argument("-V", "--version", action="store_true", help="print the version")
     options.add_recording(parser)
@@ -52,11 +53,11 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     add_fleet(parser)
     options.add_loading(parser)
     options.add_generation(parser)
-    return parser.parse_args(argv)
+    add_display(parser)
+    return parser
 
 
-def main(argv: list[str]) -> int:
-    args = _parse(argv)
+def main(args: argparse.Namespace) -> int:
     if args.version:
         print(f"gputop-llm {program_version()}")
         return 0
@@ -71,9 +72,9 @@ def _report(args: argparse.Namespace) -> int:
     if args.record:
         raise BadInput("Without a terminal there is no dashboard to record. Record `run`, `race` or `bench`.")
     if args.model is None:
-        from gputop_llm.cli.gpus import report
+        from gputop_llm.cli import gpus
 
-        return report(args)
+        return gpus.main(args)
     from gputop_llm.cli.server_report import report_server
     from gputop_llm.models.spec import names_a_server
 
@@ -86,6 +87,7 @@ def _report(args: argparse.Namespace) -> int:
 
 
 def _show(args: argparse.Namespace, prompt: str | None) -> int:
+    display = prepare_display(args)
     from gputop_llm.cli.dashboard_session import DashboardSession
     from gputop_llm.cli.journal import Journal
 
@@ -97,5 +99,5 @@ def _show(args: argparse.Namespace, prompt: str | None) -> int:
             session.ask(prompt)
         from gputop_llm.tui.terminal import show_dashboard
 
-        ending = show_dashboard(session, prompt, on_fleet=session.has_fleet and not args.model)
+        ending = show_dashboard(session, prompt, session.has_fleet and not args.model, display)
     return EXITS[ending]

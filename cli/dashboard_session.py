@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 from msgspec.structs import replace
 
 from gputop_llm.cli import options
-from gputop_llm.cli.export import save_here
 from gputop_llm.cli.journal import Journal
 from gputop_llm.cli.server_options import fleet_sources
 from gputop_llm.cli.session import Session
@@ -46,7 +45,12 @@ class DashboardSession(Session):
         self._accepted: dict[str, Load] = {}
         self._outlines: dict[str, Outline] = {}
         self._own_cards: dict[str, Card] = {}
-        super().__init__(self._job_load, options.settings(args), args.interval, journal=journal)
+        super().__init__(
+            self._job_load,
+            options.settings(args),
+            args.interval or (2 if args.low_bandwidth else 0.5),
+            journal=journal,
+        )
         self.has_fleet = False
         if sources := fleet_sources(args):
             from gputop_llm.sensors.fleet import poll_fleet
@@ -79,6 +83,8 @@ class DashboardSession(Session):
         }
 
     def save(self) -> str:
+        from gputop_llm.cli.export import save_here
+
         return save_here("gputop", {}, self._journal)
 
     def open_race(self, arguments: str) -> "RaceSession":

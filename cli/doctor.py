@@ -1,5 +1,6 @@
 """`gputop-llm doctor`: what is installed, what is missing, and the command that fixes it."""
 
+import argparse
 import sys
 
 import msgspec
@@ -11,10 +12,18 @@ from gputop_llm.engines.checks import check_engines, check_machine
 _EPILOG = "The exit code is 0 if at least one engine can run, and 1 if none can."
 
 
-def main(argv: list[str]) -> int:
-    parser = options.Parser("gputop-llm doctor", "Check the driver, the engines and the caches.", _EPILOG)
+_EXAMPLES = "\n\nexamples:\n  gputop-llm doctor --json"
+
+
+def arguments() -> options.Parser:
+    parser = options.Parser(
+        "gputop-llm doctor", "Check the driver, the engines and the caches.", _EPILOG + _EXAMPLES
+    )
     options.add_json(parser)
-    args = parser.parse_args(argv)
+    return parser
+
+
+def main(args: argparse.Namespace) -> int:
     engines = check_engines()
     checks, usable = [*check_machine(), *engines], any(check.ok for check in engines)
     if args.json:

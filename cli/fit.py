@@ -206,14 +206,17 @@ def fit_text(report: FitReport) -> str:
     return "\n\n".join("\n".join(part) for part in parts)
 
 
-def main(argv: list[str]) -> int:
+def arguments() -> options.Parser:
     parser = options.Parser(
         "gputop-llm fit", "Predict whether a model fits a card, and how fast it runs.", _EPILOG
     )
     add_fit_options(parser)
     options.add_json(parser)
     add_server(parser)
-    args = parser.parse_args(argv)
+    return parser
+
+
+def main(args: argparse.Namespace) -> int:
     report = predict(args, partial(_read, args))
     if args.json:
         print_json(fit_json(report))

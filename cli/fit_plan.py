@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from gputop_llm.cli import options
 from gputop_llm.cli.measurements import measurements_in, stored_measurements
+from gputop_llm.cli.settings import config_dir
 from gputop_llm.core.calibration import Measurement
 from gputop_llm.core.cards import Card, find_by_name
 from gputop_llm.core.commands import DEFAULT_CONTEXT
@@ -19,7 +20,6 @@ from gputop_llm.core.prediction import Predictor, Tariff
 from gputop_llm.core.sweep import MOST_STREAMS
 from gputop_llm.models.built_in import DESIGNS, built_in_name
 from gputop_llm.models.outline import Outline
-from gputop_llm.models.storage import config_dir
 from gputop_llm.sensors.catalogue import cards
 from gputop_llm.sensors.own_devices import own_cards
 

@@ -5,7 +5,7 @@ import threading
 import time
 from typing import TYPE_CHECKING
 
-from gputop_llm.cli.gpus import gpu_json
+from gputop_llm.cli.gpu_report import gpu_json
 from gputop_llm.cli.output import EXIT_FAILED, aligned, print_json, say
 from gputop_llm.core.fleet import Fleet, FleetState
 from gputop_llm.core.fleet_text import COLUMNS, age_text, lacking, summary

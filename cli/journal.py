@@ -83,8 +83,6 @@ class Journal:
 
     def __init__(self, command: CommandName, args: argparse.Namespace, saves: bool = False) -> None:
         """With `saves`, there is a screen whose key may ask for what has happened so far."""
-        if args.no_text and not args.record and not saves:
-            raise BadInput("--no-text applies to a recording. Add --record FILE.")
         self._header = Header(
             FORMAT,
             VERSION,

@@ -7,16 +7,23 @@ import signal
 import sys
 
 from gputop_llm.cli.output import EXIT_FAILED, EXIT_INTERRUPTED, EXIT_USAGE, print_json, say
+from gputop_llm.cli.settings import apply_settings
 from gputop_llm.core.errors import BadInput, LateProblem, Problem
 
-COMMANDS = ("run", "race", "bench", "compare", "fit", "replay", "gpus", "cache", "doctor")
+COMMANDS = ("run", "race", "bench", "compare", "fit", "replay", "gpus", "cache", "doctor", "completion")
 
 
 def _dispatch(argv: list[str]) -> int:
     name, rest = (argv[0], argv[1:]) if argv and argv[0] in COMMANDS else ("dashboard", argv)
     try:
         # Imported on demand, so that each command pays only for its own libraries.
-        status: int = importlib.import_module(f"gputop_llm.cli.{name}").main(rest)
+        command = importlib.import_module(f"gputop_llm.cli.{name}")
+        parser = command.arguments()
+        if not {"-h", "--help", "-V", "--version"} & set(rest):
+            apply_settings(parser)
+        status: int = command.main(
+            parser.parse_args(rest) if "--" in rest else parser.parse_intermixed_args(rest)
+        )
     except Problem as problem:
         say(f"gputop-llm: {problem}")
         if "--json" in argv and not isinstance(problem, LateProblem):

@@ -38,7 +38,7 @@ def now_text() -> str:
 
 def json_text(fields: Mapping[str, object]) -> str:
     # ASCII only: no control character of a model's reaches a terminal unescaped.
-    return json.dumps({"schema": SCHEMA, **fields}, indent=2).replace("\x7f", "\\u007f")
+    return json.dumps({"schema": SCHEMA, **fields}, indent=2, allow_nan=False).replace("\x7f", "\\u007f")
 
 
 def print_json(fields: Mapping[str, object]) -> None:

@@ -3,7 +3,7 @@
 import threading
 import time
 
-from gputop_llm.cli.recording import Recording
+from gputop_llm.cli.recording import IMPOSSIBLE, Recording
 from gputop_llm.core import events as ev
 from gputop_llm.core.bench import BenchSnapshot
 from gputop_llm.core.errors import Problem
@@ -17,7 +17,7 @@ _TICK_S = 0.05
 
 
 class Player:
-    def __init__(self, recording: Recording, speed: float = 1) -> None:
+    def __init__(self, recording: Recording, speed: float = 1, start: float = 0) -> None:
         self._recording, self._speed = recording, speed
         self._start_t, end_t, self._whole = recording.span()
         self._length = end_t - self._start_t
@@ -28,7 +28,7 @@ class Player:
         self._paused = self._rewind = self._closed = False
         self._damage: str | None = None
         # The position is `_base` at the wall time `_since`; `_reached` is how far the fold has got.
-        self._base = self._reached = 0.0
+        self._base, self._reached = min(start, self._length), 0.0
         self._since: float | None = None
         self._thread = threading.Thread(target=self._play, name="player", daemon=True)
         self._thread.start()
@@ -94,6 +94,8 @@ class Player:
                         break
             except Problem as problem:
                 self._damage = str(problem)
+            except IMPOSSIBLE:
+                self._damage, self._sitting = str(self._recording.impossible()), Sitting(self._first_view)
             with self._lock:
                 if not self._rewind:
                     self._reached = self._length

@@ -5,6 +5,7 @@ import queue
 import sys
 
 from gputop_llm.cli import options
+from gputop_llm.cli.display import add_display, prepare_display
 from gputop_llm.cli.export import export_paths, write_new
 from gputop_llm.cli.journal import Journal
 from gputop_llm.cli.output import (
@@ -34,7 +35,7 @@ examples:
 """
 
 
-def _parse(argv: list[str]) -> argparse.Namespace:
+def arguments() -> options.Parser:
     parser = options.Parser(
         "gputop-llm race", "Race two to six models on one prompt: speed, memory and damage.", _EPILOG
     )
@@ -45,7 +46,8 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     add_server(parser, one_model=False)
     options.add_loading(parser, kv=False)
     options.add_generation(parser)
-    return parser.parse_intermixed_args(argv)
+    add_display(parser)
+    return parser
 
 
 def _follow(events: "queue.SimpleQueue[ev.Event]", labels: tuple[str, ...]) -> None:
@@ -68,8 +70,7 @@ def _status(race: RaceSnapshot) -> int:
     return EXIT_FAILED if failures else 0
 
 
-def main(argv: list[str]) -> int:
-    args = _parse(argv)
+def main(args: argparse.Namespace) -> int:
     plan = plan_race(args, options.load_request(args), race_settings(args))
     prompt, paths = read_prompt(args) or DEFAULT_PROMPT, export_paths(args.export, SUFFIXES)
     on_screen = has_terminal() and not args.json and not args.plain
@@ -79,9 +80,10 @@ def main(argv: list[str]) -> int:
         try:
             session.race(prompt)
             if on_screen:
+                display = prepare_display(args)
                 from gputop_llm.tui.terminal import show_race
 
-                status = EXITS[show_race(session, prompt)]
+                status = EXITS[show_race(session, prompt, display)]
             else:
                 _follow(events, plan.labels)
         except KeyboardInterrupt:

@@ -18,6 +18,8 @@ FORMAT, VERSION = "gputop-llm recording", 1
 MAX_LINE = 64 * 2**20
 _LEFT_OUT = "[left out]"
 _UNREADABLE = (ValueError, RecursionError)
+IMPOSSIBLE = (ArithmeticError, ValueError, LookupError)
+"""What figures of the right types, but edited into nonsense, can raise in the fold or a report."""
 
 CommandName = Literal["dashboard", "run", "race", "bench"]
 
@@ -124,6 +126,9 @@ class Recording:
                     ) from None
                 return
             yield event
+
+    def impossible(self) -> BadInput:
+        return BadInput(f"{self.name} holds figures that no run can give. Use the file as it was recorded.")
 
     def span(self) -> tuple[float, float, bool]:
         """The first and last stamps, and whether the recording is whole."""

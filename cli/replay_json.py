@@ -2,7 +2,7 @@
 
 from gputop_llm.cli.bench_export import bench_json
 from gputop_llm.cli.fleet_report import fleet_json
-from gputop_llm.cli.gpus import sample_json
+from gputop_llm.cli.gpu_report import sample_json
 from gputop_llm.cli.race_export import race_json
 from gputop_llm.cli.recording import Header, Recording
 from gputop_llm.cli.run_json import Json, run_json

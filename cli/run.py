@@ -31,7 +31,7 @@ examples:
 """
 
 
-def _parse(argv: list[str]) -> argparse.Namespace:
+def arguments() -> options.Parser:
     parser = options.Parser("gputop-llm run", "Generate once: text on stdout, figures on stderr.", _EPILOG)
     parser.add_argument("model", type=options.model_name, metavar="MODEL", help=options.MODEL_HELP)
     options.add_prompt(parser)
@@ -42,7 +42,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     add_server(parser)
     options.add_loading(parser)
     options.add_generation(parser)
-    return parser.parse_args(argv)
+    return parser
 
 
 class _Printer:
@@ -119,8 +119,7 @@ def _generate(args: argparse.Namespace, prompt: str, journal: Journal) -> tuple[
     return snapshot, interrupted
 
 
-def main(argv: list[str]) -> int:
-    args = _parse(argv)
+def main(args: argparse.Namespace) -> int:
     prompt = read_prompt(args)
     if prompt is None:
         raise BadInput("There is no prompt. Give -p TEXT, -p - for stdin, or --prompt-file FILE.")

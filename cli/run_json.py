@@ -2,7 +2,7 @@
 
 import msgspec
 
-from gputop_llm.cli.gpus import gpu_json
+from gputop_llm.cli.gpu_report import gpu_json
 from gputop_llm.core.advice import above_roof, advice, causes
 from gputop_llm.core.explain import explain
 from gputop_llm.core.memory import memory_use

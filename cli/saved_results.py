@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from gputop_llm.cli.output import SCHEMA
-from gputop_llm.cli.recording import FORMAT, Recording
+from gputop_llm.cli.recording import FORMAT, IMPOSSIBLE, Recording
 from gputop_llm.cli.text_files import MAX_BYTES, decode_text, encoding_of, opened
 from gputop_llm.core.comparison import Entry, Figure, Result, Setting
 from gputop_llm.core.errors import BadInput
@@ -51,7 +51,10 @@ def load_result(name: str) -> dict[str, Any]:
         from gputop_llm.cli.replay_json import folded, replay_json
 
         with contextlib.closing(Recording(name)) as recording:
-            return replay_json(recording.header, *folded(recording))
+            try:
+                return replay_json(recording.header, *folded(recording))
+            except IMPOSSIBLE:
+                raise recording.impossible() from None
     try:
         saved = msgspec.json.decode(decode_text(raw, name), type=dict[str, Any])
     except (ValueError, RecursionError) as error:

@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from gputop_llm.cli import options
-from gputop_llm.cli.gpus import print_sample, sample_json
+from gputop_llm.cli.gpu_report import print_sample, sample_json
 from gputop_llm.cli.output import print_json, print_rows
 from gputop_llm.cli.run_json import Json, model_json
 from gputop_llm.cli.session import Session

@@ -4,7 +4,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from msgspec.structs import replace
 
@@ -12,8 +12,10 @@ from gputop_llm.cli.journal import Journal
 from gputop_llm.core import events as ev
 from gputop_llm.core.commands import Cancel, Command, Generate, Load, Probe, Settings
 from gputop_llm.core.state import Snapshot, State
-from gputop_llm.engines.client import WorkerClient
 from gputop_llm.sensors.sampler import Sampler
+
+if TYPE_CHECKING:
+    from gputop_llm.engines.client import WorkerClient
 
 _Self = TypeVar("_Self", bound="Session")
 
@@ -36,6 +38,8 @@ class Session:
         self._lock = threading.RLock()
         self._worker: WorkerClient | None = None
         self._current: object = None
+        self._snapshot: Snapshot | None = None
+        self._wake: Callable[[], object] | None = None
         self._waiting: deque[Callable[[], None]] = deque()
         self._last_prompt: str | None = None
         self._sampler = Sampler(self._publish, self._watched_pid, interval)
@@ -52,7 +56,14 @@ class Session:
 
     def snapshot(self) -> Snapshot:
         with self._lock:
-            return self._state.snapshot()
+            self._snapshot = self._snapshot or self._state.snapshot()
+            return self._snapshot
+
+    def on_next_change(self, wake: Callable[[], object]) -> None:
+        with self._lock:
+            self._wake = wake if self._snapshot else None
+            if self._snapshot is None:
+                wake()
 
     def end(self, interrupted: bool) -> Snapshot:
         """The state at the very event on which the recording ends."""
@@ -61,6 +72,8 @@ class Session:
             return self._state.snapshot()
 
     def load(self, model: str) -> None:
+        from gputop_llm.engines.client import WorkerClient  # A monitor starts sooner without it.
+
         with self._lock:
             self._close_worker()
             self._current = this_worker = object()
@@ -140,6 +153,9 @@ class Session:
     def _publish(self, event: ev.Event) -> None:
         with self._lock:
             self._state.apply(event)
+            self._snapshot, wake, self._wake = None, self._wake, None
+            if wake:
+                wake()
             if self._journal:
                 self._journal.add(event)
             if self._listener:

@@ -7,6 +7,7 @@ from msgspec import Struct
 from gputop_llm.core.model import EngineName, Rates
 from gputop_llm.core.sweep import Cell
 
+SUGGESTED = "HuggingFaceTB/SmolLM2-360M-Instruct"
 DEFAULT_CONTEXT = 4096
 DEFAULT_MAX_TOKENS = 512
 KvPrecision = Literal["f16", "q8", "q4"]

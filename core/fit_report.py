@@ -7,7 +7,7 @@ from msgspec import Struct
 from gputop_llm.core.cards import Card
 from gputop_llm.core.footprint import Job
 from gputop_llm.core.prediction import Prediction, Rate, Tariff
-from gputop_llm.core.units import GIB, MISSING, counted, decimal, gib, whole
+from gputop_llm.core.units import GIB, MISSING, counted, decimal, gib, rough, whole
 
 
 class FitReport(Struct, frozen=True):
@@ -29,13 +29,6 @@ class FitReport(Struct, frozen=True):
     def label(self, row: Prediction) -> str:
         several = len({each.quant for each in self.rows}) > 1
         return f"{row.label}{'*' if row.card.is_local else ''}{f' {row.quant}' if several else ''}"
-
-
-def rough(value: float | None) -> str:
-    """Two digits: a third would claim more than is known."""
-    if value is None:
-        return MISSING
-    return f"{float(f'{value:.2g}'):,.0f}" if value >= 9.95 else f"{value:.2g}"
 
 
 def about(value: float | None) -> str:

@@ -14,12 +14,15 @@ from gputop_llm.core.history import History, Point, Scope
 from gputop_llm.core.model import ModelInfo
 from gputop_llm.core.run import Phase, PhaseName, Run
 from gputop_llm.core.run_tally import RunTally
+from gputop_llm.core.silences import Silences
 from gputop_llm.core.traffic import in_flight
 from gputop_llm.core.verdict import Bound, SteadyLabel
 
 Status = Literal["empty", "loading", "ready", "generating", "probing"]
 KEPT_RUNS = 100
 TRAIL_POINTS = 64
+_MOST_CHARACTERS_PER_TOKEN = 16
+_LONG_CONTEXT = 2**17
 
 
 class TrailPoint(Struct, frozen=True):
@@ -53,6 +56,7 @@ class Snapshot(Struct, frozen=True):
     in_flight: Phase | None = None
     """One second of that traffic's work, with its verdict."""
     fleet: Fleet | None = None
+    sensor_note: str | None = None
 
     @property
     def latest_run(self) -> Run | None:
@@ -64,6 +68,7 @@ class State:
     def __init__(self) -> None:
         self._runs: deque[Run] = deque(maxlen=KEPT_RUNS)
         self._history, self._fleet = History(), FleetState()
+        self._silences = Silences()
         self._sample: ev.Sample | None = None
         self._gpu_labels: dict[str, SteadyLabel] = {}
         self._requested: str | None = None
@@ -135,6 +140,7 @@ class State:
                 self._failure = self._notice = None
             case ev.Asked() if self.status == "ready":
                 self._replaced = self._turns.pop() if event.replaces_last and self._turns else None
+                self._drop_oldest_turns()
                 self._turns.append(Turn(event.prompt))
                 self.status, self._failure, self._notice = "generating", None, None
                 self._progress = None
@@ -185,7 +191,21 @@ class State:
             traffic=self._traffic,
             in_flight=self._in_flight,
             fleet=self._fleet.view(),
+            sensor_note=self._silences.note,
         )
+
+    def _drop_oldest_turns(self) -> None:
+        """Only those that no context could still hold, as when a server cuts the conversation by itself."""
+        room = _MOST_CHARACTERS_PER_TOKEN * (
+            (self._model.known_context if self._model else None) or _LONG_CONTEXT
+        )
+        for position in range(len(self._turns) - 1, 0, -1):
+            turn = self._turns[position]
+            # A turn is some tokens of template, however short its text.
+            room -= len(turn.prompt) + len(turn.answer) + 4 * _MOST_CHARACTERS_PER_TOKEN
+            if room < 0:
+                del self._turns[:position]
+                return
 
     def _forget_turn(self) -> None:
         """A prompt that never ran leaves the conversation as it was."""
@@ -226,6 +246,7 @@ class State:
         self._tally, self.status = None, "ready"
 
     def _sampled(self, sample: ev.Sample) -> None:
+        self._silences.add(sample.gpus)
         for gpu in sample.gpus:
             self._gpu_labels.setdefault(gpu.label, SteadyLabel()).update(sample.t, gpu.counter_verdict.bound)
         tok_s: float | None = 0.0 if self._model else None

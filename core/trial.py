@@ -1,12 +1,12 @@
 """One repeat of a bench cell: when each stream's tokens came, and the rates that follow."""
 
 import math
-import statistics
 from collections.abc import Iterable
 from itertools import pairwise
 
 from msgspec import Struct
 
+from gputop_llm.core.quality import mean_and_error
 from gputop_llm.core.sweep import Count, Limits
 
 
@@ -62,7 +62,8 @@ class Mean(Struct, frozen=True):
         known = tuple(value for value in values if value is not None)
         if not known:
             return cls()
-        return cls(statistics.fmean(known), statistics.stdev(known) if len(known) > 1 else None, known)
+        mean, error = mean_and_error(known)
+        return cls(mean, error * math.sqrt(len(known)) if len(known) > 1 else None, known)
 
     @property
     def spread(self) -> float | None:
@@ -81,7 +82,7 @@ class Percentiles(Struct, frozen=True):
         if not ranked:
             return cls()
         p95, p99 = (ranked[math.ceil(share * len(ranked)) - 1] for share in (0.95, 0.99))
-        return cls(statistics.median(ranked), p95, p99, len(ranked))
+        return cls((ranked[len(ranked) // 2] + ranked[(len(ranked) - 1) // 2]) / 2, p95, p99, len(ranked))
 
 
 class Trial:

@@ -17,6 +17,13 @@ def number(value: float | None) -> str:
     return f"{value:.1f}" if abs(value) >= 9.995 else f"{value:.2f}"
 
 
+def rough(value: float | None) -> str:
+    """Two digits: a third would claim more than is known."""
+    if value is None:
+        return MISSING
+    return f"{float(f'{value:.2g}'):,.0f}" if value >= 9.95 else f"{value:.2g}"
+
+
 def whole(value: float | None, unit: str = "") -> str:
     return MISSING if value is None else f"{value:,.0f}{unit}"
 

@@ -8,10 +8,9 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
-import msgspec
 from msgspec.structs import replace
 
 from gputop_llm.core.commands import Command, Load
@@ -24,6 +23,8 @@ from gputop_llm.models.storage import log_dir
 _BOOT = "from gputop_llm.engines.worker import main; main(int(sys.argv[1]))"
 _ENVIRONMENT = {"HF_HUB_DISABLE_TELEMETRY": "1", "PYTHONUNBUFFERED": "1", "TOKENIZERS_PARALLELISM": "false"}
 _KEPT_LOGS = 10
+_PIPE_BYTES = 2**16
+_FAST_S, _GULP_S = 0.004, 0.04
 
 
 def python_command(code: str) -> list[str]:
@@ -42,6 +43,20 @@ def _new_log() -> Path | None:
             os.close(descriptor)
             return Path(name)
     return None
+
+
+def _lines(pipe: int) -> Iterator[bytes]:
+    """A fast stream is read in gulps: waking for each token would cost more than all the rest. No stamp
+    moves.
+    """
+    held, last_read = b"", 0.0
+    while data := os.read(pipe, _PIPE_BYTES):
+        *lines, held = (held + data).split(b"\n")
+        yield from lines
+        now = time.monotonic()
+        if lines and len(data) < _PIPE_BYTES // 2 and now - last_read < _FAST_S * len(lines):
+            time.sleep(_GULP_S)
+        last_read = now
 
 
 class WorkerClient:
@@ -107,8 +122,8 @@ class WorkerClient:
             self.pid = process.pid
             threading.Thread(target=self._feed, args=[process], name="worker commands", daemon=True).start()
             failure = None
-            with contextlib.suppress(msgspec.DecodeError):  # A line cut short by the worker's death.
-                for line in events:
+            with contextlib.suppress(ValueError, RecursionError):  # The worker is no longer sane.
+                for line in _lines(events.fileno()):
                     event = decode_event(line)
                     if isinstance(event, Failed) and event.fatal:
                         failure = event

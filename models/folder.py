@@ -9,7 +9,14 @@ from gputop_llm.core.errors import BadInput
 from gputop_llm.models.safetensors_header import StoredTensor, read_safetensors
 
 FLOAT_TYPES = ("F16", "BF16", "F32")
+_MOST_BYTES, _MOST_TOKENIZER_BYTES = 64 * 2**20, 256 * 2**20
 _OTHER_FORMATS = "Use an EXL2, 4-bit GPTQ, FP16 or GGUF version of the model."
+
+
+def _bounded(path: Path, most: int) -> bytes:
+    if path.stat().st_size > most:
+        raise BadInput(f"{path} is larger than {most >> 20} MiB, the most that is read. Download it again.")
+    return path.read_bytes()
 
 
 class ModelFolder:
@@ -24,10 +31,12 @@ class ModelFolder:
     def read_json(self, name: str) -> dict[str, Any]:
         """A settings file; empty if the folder lacks it."""
         path = self.path / name
-        try:
-            content = json.loads(path.read_bytes())
-        except FileNotFoundError:
+        if not path.is_file():
             return {}
+        try:
+            content = json.loads(
+                _bounded(path, _MOST_TOKENIZER_BYTES if name == "tokenizer.json" else _MOST_BYTES)
+            )
         except (ValueError, RecursionError) as error:
             raise BadInput(f"{path} is not valid JSON ({error}). Repair it or download it again.") from error
         if not isinstance(content, dict):
@@ -142,7 +151,7 @@ class ModelFolder:
     def chat_template(self) -> str | None:
         file = self.path / "chat_template.jinja"
         if file.is_file():
-            return file.read_text(encoding="utf-8-sig", errors="replace")
+            return _bounded(file, _MOST_BYTES).decode("utf-8-sig", "replace")
         template = self.tokenizer_config.get("chat_template") or self.read_json("chat_template.json").get(
             "chat_template"
         )

@@ -15,7 +15,10 @@ _STRING, _ARRAY = 8, 9
 _LENGTH = struct.Struct("<Q")
 # Arrays longer than this describe tokens, not layers.
 _KEPT_ARRAY = 4096
-_MAX_ENTRIES = 1 << 20
+_MAX_ENTRIES = 1 << 17
+_MAX_STRING = 64 << 20
+_MAX_STRINGS = 1 << 23
+_MAX_WEIGHTS = 1 << 48
 SPLIT_SUFFIX = re.compile(r"-(\d{5})-of-(\d{5})\.gguf$")
 
 
@@ -46,7 +49,7 @@ class _Cursor:
 
     def string(self) -> str:
         (length,) = self.take("Q")
-        if self.at + length > len(self._data):
+        if length > _MAX_STRING or self.at + length > len(self._data):
             raise struct.error("string past the end")
         self.at += length
         return self._data[self.at - length : self.at].decode(errors="replace")
@@ -58,6 +61,8 @@ class _Cursor:
             return self.take(_SCALARS[kind])[0]
         kind, count = self.take("IQ")
         if kind == _STRING:
+            if count > _MAX_STRINGS:
+                raise struct.error("too many strings")
             at, data, length_at = self.at, self._data, _LENGTH.unpack_from
             for _ in range(count):
                 at += 8 + length_at(data, at)[0]
@@ -124,7 +129,10 @@ def _parse(cursor: _Cursor, file_size: int, path: Path) -> tuple[GgufHeader, int
         name, (rank,) = cursor.string(), cursor.take("I")
         if rank > 4:
             raise struct.error("too many dimensions")
-        listed.append((name, cursor.take(f"{rank}Q"), *cursor.take("IQ")))
+        dims = cursor.take(f"{rank}Q")
+        if math.prod(filter(None, dims)) > _MAX_WEIGHTS:
+            raise struct.error("too many weights")
+        listed.append((name, dims, *cursor.take("IQ")))
     listed.sort(key=lambda entry: entry[3])
     alignment = metadata.get("general.alignment", 32)
     if type(alignment) is not int or alignment <= 0:

@@ -29,12 +29,6 @@ def cache_dir() -> Path:
     return platformdirs.user_cache_path(APP)
 
 
-def config_dir() -> Path:
-    import platformdirs
-
-    return platformdirs.user_config_path(APP)
-
-
 def state_dir() -> Path:
     import platformdirs
 

@@ -90,6 +90,8 @@ def install_project(title: str, extras: str, *also: str, env: dict[str, str] | N
     if not stamp.fresh or not any(ROOT.glob("build/__editable__*")):
         target = f".[{extras}]" if extras else "."
         pip_install(title, "--editable", target, "--config-settings", "editable_mode=strict", *also, env=env)
+        # An editable install compiles nothing, and under PYTHONDONTWRITEBYTECODE every start would.
+        output(PYTHON, "-m", "compileall", "-q", str(ROOT / "build"))
         stamp.renew()
 
 

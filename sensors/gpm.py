@@ -1,6 +1,7 @@
 """GPM: the only true SM, tensor and DRAM activity in NVML (Hopper and newer)."""
 
 import math
+import threading
 import time
 from typing import Any
 
@@ -10,6 +11,7 @@ from gputop_llm.sensors.nvml_calls import Calls
 
 # NVML wants more than 100 ms between two samples.
 MIN_GAP_S = 0.15
+_PRIMING_PATIENCE_S = 0.1
 _MIB = 2**20
 # Metric id: the reading it feeds, and the factor to that reading's unit.
 _METRICS = {
@@ -40,9 +42,14 @@ class Gpm:
         else:
             taken = self._call("GpmMigSampleGet", self._card, self._instance, newer)
         self._values = self._between(older, newer) if taken is not None and self._older_t is not None else {}
-        self._older_t = None if taken is None else now
+        self._older_t = None if taken is None else time.monotonic()
         self._buffers.reverse()
         return self._values
+
+    @property
+    def due_t(self) -> float:
+        """When a reading next has news."""
+        return 0 if self._older_t is None else self._older_t + MIN_GAP_S
 
     def _between(self, older: object, newer: object) -> dict[str, float]:
         if self._query is None:
@@ -62,3 +69,24 @@ class Gpm:
     def close(self) -> None:
         while self._buffers:
             self._call("GpmSampleFree", self._buffers.pop())
+
+
+primed: dict[int, Gpm] = {}
+"""By the card's index. Whoever opens a card takes its entry."""
+
+
+def prime() -> None:
+    """Takes every card's first sample now, for a single report. A slow driver is not waited for."""
+
+    def sample_all() -> None:
+        call = Calls()
+        call("Init")
+        for index in range(call("DeviceGetCount") or 0):
+            if (card := Calls()("DeviceGetHandleByIndex", index)) is not None:
+                gpm = Gpm(Calls(), card)
+                gpm.read()
+                primed[index] = gpm
+
+    thread = threading.Thread(target=sample_all, name="priming", daemon=True)
+    thread.start()
+    thread.join(_PRIMING_PATIENCE_S)

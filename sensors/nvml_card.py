@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from gputop_llm.core.readings import Gpu
 from gputop_llm.sensors.catalogue import bus_rates, find_card, slice_rates
-from gputop_llm.sensors.gpm import Gpm
+from gputop_llm.sensors.gpm import Gpm, primed
 from gputop_llm.sensors.gpu_processes import read_processes
 from gputop_llm.sensors.nvml_calls import Calls
 
@@ -84,6 +84,15 @@ class NvmlCard:
             return [replace(self._identity, fault=_LOST)]
         return [gpu, *(part.read() for part in self._slices.values())]
 
+    @property
+    def due_t(self) -> float:
+        """When its activity can next be read."""
+        meters = [part.gpm for part in self._slices.values()] or [self._gpm]
+        return max(meter.due_t if meter else 0 for meter in meters)
+
+    def with_fault(self, fault: str) -> Gpu:
+        return replace(self._identity, fault=fault)
+
     def identity(self) -> Gpu:
         """What never changes, without the cost of a reading."""
         if self._handle is None and not self._open():
@@ -112,7 +121,7 @@ class NvmlCard:
             if self._card
             else bus_rates(call("DeviceGetMemoryBusWidth", handle), max_memory_mhz),
         )
-        self._gpm = Gpm(call, handle)
+        self._gpm = primed.pop(self._identity.index, None) or Gpm(call, handle)
         return True
 
     def _read_card(self) -> Gpu:

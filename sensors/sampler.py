@@ -5,9 +5,13 @@ import time
 from collections.abc import Callable
 
 from gputop_llm.core.events import Sample
-from gputop_llm.sensors.gpm import MIN_GAP_S
 from gputop_llm.sensors.host import HostSensor
 from gputop_llm.sensors.nvml import Nvml
+
+# After this, the host is shown without the GPUs until the driver answers.
+_FIRST_ANSWER_S = 1.0
+# For CPU time and bus traffic, in a single report.
+_SHORTEST_WINDOW_S = 0.04
 
 
 def _sample(nvml: Nvml, host: HostSensor, worker_pid: int | None) -> Sample:
@@ -19,7 +23,7 @@ def sample_once() -> Sample:
     host = HostSensor()
     with Nvml() as nvml:
         _sample(nvml, host, None)
-        time.sleep(MIN_GAP_S)
+        time.sleep(max(_SHORTEST_WINDOW_S, nvml.due_t - time.monotonic()))
         return _sample(nvml, host, None)
 
 
@@ -40,7 +44,7 @@ class Sampler:
 
     def _run(self) -> None:
         host = HostSensor()
-        with Nvml() as nvml:
+        with Nvml(_FIRST_ANSWER_S) as nvml:
             while True:
                 sample = _sample(nvml, host, self._worker_pid())
                 self._publish(sample)

@@ -176,7 +176,6 @@ def test_an_interrupt_keeps_every_finished_cell(smol, tmp_path, number):
         (["--batch", ",".join(map(str, range(1, 502)))], "501 cells"),
         (["--max-ttft", "nan"], "not a number"),
         (["--export", "out.xlsx"], ".json, .csv, .md"),
-        (["--no-text"], "--record"),
         ([], "No model at"),
     ],
 )

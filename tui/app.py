@@ -1,16 +1,18 @@
-"""The app: on a timer, it has the screen in front show the latest snapshot."""
+"""The app: a few times a second at most, it has the screen in front show the latest snapshot."""
 
-import os
+import asyncio
+import contextlib
+from collections.abc import Callable
 from typing import ClassVar
 
-from rich.traceback import Traceback
 from textual.app import App
 from textual.binding import Binding, BindingType
 
+from gputop_llm.core.display import Display
 from gputop_llm.tui.live import LiveScreen
 from gputop_llm.tui.look import THEME
 
-FRAME_S = 0.125
+OnNextChange = Callable[[Callable[[], object]], None]
 
 
 class GputopApp(App[None]):
@@ -24,30 +26,75 @@ class GputopApp(App[None]):
         Binding("ctrl+l", "redraw", "redraw", show=False, tooltip="Redraw the screen"),
     ]
 
-    def __init__(self, home: LiveScreen) -> None:
+    def __init__(
+        self, home: LiveScreen, display: Display | None = None, on_next_change: OnNextChange | None = None
+    ) -> None:
+        """With `on_next_change`, a screen that only waits for news costs nothing between two."""
+        self._look = display = display or Display()
         # Unless the theme is ANSI from the start, NO_COLOR gives greys on a painted background.
-        colourless = "NO_COLOR" in os.environ
-        super().__init__(ansi_color=True if colourless else None)
-        self._home = home
+        super().__init__(ansi_color=None if display.colour else True)
+        self._home, self._on_next_change = home, on_next_change
+        self._frame: asyncio.TimerHandle | None = None
+        self._frame_t = 0.0
         self.animation_level = "none"
-        if not colourless:
+        if display.colour:
             self.register_theme(THEME)
             self.theme = THEME.name
+        if display.colour and display.light:
+            from gputop_llm.tui.light import LightColours
+
+            self._filters.append(LightColours())
 
     def get_default_screen(self) -> LiveScreen:
         return self._home
 
     def on_mount(self) -> None:
-        self.set_interval(FRAME_S, self.show_latest)
+        if self._look.ascii and self._driver:
+            from gputop_llm.core.ascii import to_ascii
+
+            write = self._driver.write
+            vars(self._driver)["write"] = lambda data: write(to_ascii(data))
+        self._ask_for_frame()
+
+    def on_stirred(self) -> None:
+        self._ask_for_frame()
+
+    def _ask_for_frame(self) -> None:
+        if self._frame is None:
+            self._frame = asyncio.get_running_loop().call_at(
+                self._frame_t + self._look.frame_s, self._draw_frame
+            )
+
+    def _draw_frame(self) -> None:
+        loop = asyncio.get_running_loop()
+        self._frame, self._frame_t = None, loop.time()
+        if not self.is_running or not self.screen_stack:
+            return
+        try:
+            with self._context():
+                self.show_latest()
+        except Exception as error:
+            self._handle_exception(error)
+            return
+
+        def wake() -> None:
+            with contextlib.suppress(RuntimeError):  # The app has ended.
+                loop.call_soon_threadsafe(self._ask_for_frame)
+
+        if self._on_next_change and getattr(self.screen, "WAITS_FOR_NEWS", False):
+            self._on_next_change(wake)
+        else:
+            self._ask_for_frame()
 
     def show_latest(self) -> None:
         screen = self.screen_stack[-1] if self.screen_stack else None
         if isinstance(screen, LiveScreen) and screen.is_mounted:
-            with self.batch_update():
-                screen.tick()
+            screen.tick()
 
     def _fatal_error(self) -> None:
         """Textual's own report lists every local variable, and a key or a prompt may be among them."""
+        from rich.traceback import Traceback
+
         self._exit_renderables.append(Traceback(show_locals=False, width=None))
         self._close_messages_no_wait()
 

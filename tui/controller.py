@@ -1,14 +1,17 @@
 """What the screens need from whoever runs them. No call may block."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from types import SimpleNamespace
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
-from gputop_llm.core.bench import BenchSnapshot
-from gputop_llm.core.fit_report import FitReport
-from gputop_llm.core.playback import Playback
-from gputop_llm.core.race import RaceSnapshot
-from gputop_llm.core.state import Snapshot
+if TYPE_CHECKING:
+    from gputop_llm.core.bench import BenchSnapshot
+    from gputop_llm.core.fit_report import FitReport
+    from gputop_llm.core.playback import Playback
+    from gputop_llm.core.race import RaceSnapshot
+    from gputop_llm.core.state import Snapshot
 
 
 class JobController(Protocol):
@@ -30,6 +33,9 @@ class BenchController(JobController, Protocol):
 
 class Controller(Protocol):
     def snapshot(self) -> Snapshot: ...
+    def on_next_change(self, wake: Callable[[], object]) -> None:
+        """Has `wake` called once, on any thread, as soon as there is more than the last snapshot held."""
+
     def cached_models(self) -> list[str]: ...
     def local_servers(self) -> dict[str, str]:
         """A few words on each, by address."""

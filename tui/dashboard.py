@@ -1,6 +1,7 @@
 """The main screen: its panels, and what its keys do."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import ClassVar
 
 from textual.app import ComposeResult
@@ -10,19 +11,13 @@ from textual.containers import Container
 from gputop_llm.core.events import Failed
 from gputop_llm.core.state import Snapshot
 from gputop_llm.tui import draw_analysis, draw_charts, draw_devices, draw_runs, draw_traffic, draw_verdict
-from gputop_llm.tui.bench_screen import BenchScreen
 from gputop_llm.tui.controller import Controller
 from gputop_llm.tui.detail import Detail
-from gputop_llm.tui.fit_screen import FitScreen
-from gputop_llm.tui.fleet_screen import FleetScreen
 from gputop_llm.tui.help import DASHBOARD_TERMS, help_screen
 from gputop_llm.tui.job_dialog import BENCH_HINT, RACE_HINT, Job, JobDialog, bench_suggestion, race_suggestion
 from gputop_llm.tui.live import LiveScreen
 from gputop_llm.tui.panel import Draw, Drawing, Panel
-from gputop_llm.tui.picker import Picker
 from gputop_llm.tui.prompt_box import PromptBox
-from gputop_llm.tui.race_screen import RaceScreen
-from gputop_llm.tui.room_dialog import RoomDialog
 from gputop_llm.tui.transcript import Transcript
 
 
@@ -37,8 +32,19 @@ def _verdicts(snapshot: Snapshot) -> object:
     return _sampled(snapshot), snapshot.progress, stage, len(snapshot.turns)
 
 
+def _flags(snapshot: Snapshot) -> dict[str, bool]:
+    return {
+        "no_model": snapshot.status == "empty",
+        "no_run": snapshot.run is None,
+        "no_turns": not snapshot.turns,
+        "no_runs": not snapshot.runs,
+        "server": bool(snapshot.model and snapshot.model.server),
+    }
+
+
 class Dashboard(LiveScreen):
     AUTO_FOCUS = ""
+    WAITS_FOR_NEWS = True
     LIVE_ONLY = ("stop", "rerun", "clear", "pick", "race", "bench", "fit", "save")
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding(
@@ -102,10 +108,15 @@ class Dashboard(LiveScreen):
         self._controller = controller
         self._recent: list[str] = []
         self._warned: Failed | None = None
+        self._shown: Snapshot | None = None
         self._prompt, self._transcript = PromptBox(first_prompt), Transcript()
         self._panels: list[Panel[Snapshot]] = []
 
     def compose(self) -> ComposeResult:
+        # Before there is anything to restyle, which halves the work of the first frame.
+        first = self._controller.snapshot()
+        self.set_flags(**_flags(first), **self.size_flags())
+        self._prompt.disabled = first.status == "empty" and self.replay_bar is None
         yield Panel(draw_verdict.header, "header", _verdicts)
         yield Panel(draw_traffic.traffic, "traffic", lambda s: (s.traffic, s.model, s.run is None))
         with Container(id="verdicts"):
@@ -120,9 +131,13 @@ class Dashboard(LiveScreen):
                 yield Panel(draw_analysis.roofline, "roofline", _verdicts)
                 yield Panel(draw_analysis.timeline, "timeline", _verdicts)
                 yield Panel(draw_devices.memory, "memory", _sampled)
-        yield Panel(draw_runs.runs, "runs", lambda snapshot: snapshot.runs[-1:])
+        yield Panel(partial(draw_runs.runs, most=3), "runs", lambda snapshot: snapshot.runs[-1:])
         yield Panel(self._draw_devices, "devices", _sampled)
-        yield Panel(draw_verdict.message, "message", lambda snapshot: (snapshot.failure, snapshot.notice))
+        yield Panel(
+            draw_verdict.message,
+            "message",
+            lambda snapshot: (snapshot.failure, snapshot.notice, snapshot.sensor_note),
+        )
         yield from self.bottom_rows(self._prompt)
 
     def on_mount(self) -> None:
@@ -133,7 +148,7 @@ class Dashboard(LiveScreen):
         height = self.app.size.height
         watching = snapshot.model and snapshot.model.server and not snapshot.turns
         rows = (
-            height - 11
+            height - (7 if height < 22 else 11)
             if snapshot.status == "empty"
             else max(2, height - 17 if watching else (height - 15) // 3)
         )
@@ -141,13 +156,12 @@ class Dashboard(LiveScreen):
 
     def tick(self) -> None:
         snapshot = self._controller.snapshot()
+        if snapshot is self._shown:
+            return
+        self._shown = snapshot
         self._panels = self._panels or [panel for panel in self.query(Panel) if panel is not self.replay_bar]
         empty = snapshot.status == "empty"
-        self.set_class(empty, "no-model")
-        self.set_class(snapshot.run is None, "no-run")
-        self.set_class(bool(snapshot.model and snapshot.model.server), "server")
-        self.set_class(not snapshot.turns, "no-turns")
-        self.set_class(not snapshot.runs, "no-runs")
+        self.set_flags(**_flags(snapshot))
         if self.replay_bar is None and (self._prompt.disabled != empty or not (empty or self.focused)):
             self._prompt.disabled = empty
             self.set_focus(None if empty else self._prompt)
@@ -160,9 +174,10 @@ class Dashboard(LiveScreen):
             and snapshot.failure != self._warned
             and self.replay_bar is None
         ):
+            from gputop_llm.tui.room_dialog import RoomDialog
+
             self._warned = snapshot.failure
             self.app.push_screen(RoomDialog(snapshot.failure, self._controller))
-        self._transcript.show(snapshot)
         for panel in self._panels:
             panel.show(snapshot)
 
@@ -189,6 +204,8 @@ class Dashboard(LiveScreen):
         self._controller.clear()
 
     def action_pick(self) -> None:
+        from gputop_llm.tui.picker import Picker
+
         def load(model: str | None) -> None:
             if model:
                 self._controller.load(model)
@@ -211,14 +228,20 @@ class Dashboard(LiveScreen):
         self.app.push_screen(dialog, start)
 
     def action_race(self) -> None:
+        from gputop_llm.tui.race_screen import RaceScreen
+
         suggestion = race_suggestion(self._controller.snapshot())
         self._hand_over(JobDialog("Race", suggestion, RACE_HINT, self._controller.open_race), RaceScreen)
 
     def action_bench(self) -> None:
+        from gputop_llm.tui.bench_screen import BenchScreen
+
         suggestion = bench_suggestion(self._controller.snapshot())
         self._hand_over(JobDialog("Bench", suggestion, BENCH_HINT, self._controller.open_bench), BenchScreen)
 
     def action_fit(self) -> None:
+        from gputop_llm.tui.fit_screen import FitScreen
+
         self.app.push_screen(FitScreen(self._controller.predict, self._controller.snapshot()))
 
     def action_save(self) -> None:
@@ -242,6 +265,8 @@ class Dashboard(LiveScreen):
         self._open(draw_devices.device_details)
 
     def action_fleet(self) -> None:
+        from gputop_llm.tui.fleet_screen import FleetScreen
+
         if self._opens_on_fleet or self._controller.snapshot().fleet:
             self.app.push_screen(FleetScreen(self._controller.snapshot))
         else:

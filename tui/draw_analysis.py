@@ -9,10 +9,11 @@ from gputop_llm.core.state import Snapshot
 from gputop_llm.core.units import decimal, duration, number
 from gputop_llm.core.verdict import Bound, Roofline
 from gputop_llm.tui import look
+from gputop_llm.tui.columns import filled
 from gputop_llm.tui.draw_charts import band, round_up
-from gputop_llm.tui.look import COLOURS, MUTED, TEXT, muted
+from gputop_llm.tui.look import COLOURS, MUTED, TEXT, Spans, muted
 from gputop_llm.tui.panel import Drawing
-from gputop_llm.tui.plot import LogCanvas, decades, paint, plot
+from gputop_llm.tui.plot import LogCanvas, decades, paint
 
 _NO_RUN = "Shown once a prompt has run."
 
@@ -80,11 +81,22 @@ def timeline(snapshot: Snapshot, width: int, height: int) -> Drawing:
         if gap > spread.stall_s and total > 0:
             colours[min(width - 1, int(width * elapsed / total))] = look.BAD
     top = round_up(spread.worst_s)
-    rows = plot(spread.timeline, width, max(1, min(6, height - 3)), (0, total), (0, top), fill=True)
+    gaps: list[float | None] = [None] * (2 * width)
+    dot = 2 * prefill_columns
+    for elapsed, gap in spread.timeline if total > 0 else ():
+        end = max(0, min(2 * width - 1, int(2 * width * elapsed / total)))
+        gaps[min(dot, end) : end + 1] = [gap] * (end - min(dot, end)) + [max(gap, gaps[end] or 0)]
+        dot = end + 1
+    rows = filled(gaps, max(1, min(6, height - 3)), top)
     phases = look.spread(
         muted(f"first token {duration(run.ttft_s)}"), muted(f"decode {duration(run.decode.seconds)}"), width
     )
-    lines = [*(paint(row, colours) for row in rows), band(bounds), phases, Text(spread.summary)]
+    lines: list[Text | Spans] = [
+        *(paint(row, colours) for row in rows),
+        band(bounds),
+        phases,
+        Text(spread.summary),
+    ]
     return Drawing(lines, Text.assemble("Timeline", muted(f"  time per token, 0 to {duration(top)}")))
 
 

@@ -11,7 +11,7 @@ from gputop_llm.core.bench_row import Row
 from gputop_llm.core.text import one_line
 from gputop_llm.core.units import MISSING, clock, duration, number
 from gputop_llm.tui import look
-from gputop_llm.tui.look import COLOURS, LETTERS, muted
+from gputop_llm.tui.look import COLOURS, LETTERS, Spans, muted
 from gputop_llm.tui.panel import Draw, Drawing
 from gputop_llm.tui.plot import LogCanvas
 
@@ -123,7 +123,7 @@ def sentences(bench: BenchSnapshot, width: int, height: int) -> Drawing:
 def _curve(
     rows: list[Row], x: Callable[[Row], float], name: Callable[[Row], str], tick: Callable[[float], str],
     width: int, height: int,
-) -> list[Text]:  # fmt: skip
+) -> list[Text | Spans]:  # fmt: skip
     """Decode tok/s, with a bar of one standard deviation each way."""
     points = [(x(row), row.decode.total.value or 1, row.decode.total.stdev or 0) for row in rows]
     xs, rates = [x for x, _, _ in points], [rate for _, rate, _ in points]

@@ -2,16 +2,18 @@
 
 import math
 from collections.abc import Callable, Sequence
+from itertools import accumulate
 
 from rich.text import Text
 
 from gputop_llm.core.history import Point
 from gputop_llm.core.state import Snapshot
-from gputop_llm.core.units import GIB, MISSING, gib, number, whole
+from gputop_llm.core.units import GIB, MISSING, gib, number, rough, whole
 from gputop_llm.core.verdict import Bound
-from gputop_llm.tui.look import COLOURS, LETTERS, MUTED, TEXT, TRACK, muted
+from gputop_llm.tui.columns import filled
+from gputop_llm.tui.look import COLOURS, LETTERS, MUTED, TEXT, TRACK, Spans, muted
 from gputop_llm.tui.panel import Drawing
-from gputop_llm.tui.plot import paint, plot
+from gputop_llm.tui.plot import paint
 
 _GUTTER = 6
 _WIDE = 30
@@ -27,9 +29,10 @@ def round_up(value: float) -> float:
     )
 
 
-def band(bounds: Sequence[Bound | None]) -> Text:
+def band(bounds: Sequence[Bound | None]) -> Spans:
     return paint(
-        "".join(LETTERS[bound] for bound in bounds), [COLOURS[bound] if bound else TRACK for bound in bounds]
+        "".join([LETTERS[bound] for bound in bounds]),
+        [COLOURS[bound] if bound else TRACK for bound in bounds],
     )
 
 
@@ -53,17 +56,20 @@ def _chart(
     bounds: list[Bound | None] = [None] * columns
     for dot, point in enumerate(points if coloured else (), first_dot):
         bounds[dot // 2] = bounds[dot // 2] or point.bound
-    series = tuple((dot + 0.5, reading) for dot, reading in enumerate(values, first_dot))
-    rows = plot(series, columns, max(1, height - 1), (0, 2 * columns), (0, top), fill=True)
-    colours = [COLOURS[bound] for bound in bounds]
+    rows = filled([None] * first_dot + values, max(1, height - 1), top)
+    runs = [
+        (len(text), colour) for text, colour in paint(" " * columns, [COLOURS[bound] for bound in bounds])
+    ]
+    ends = list(accumulate(length for length, _ in runs))
     labels = {len(rows) - 1: "0", 0: f"{top / unit:,.0f}" if top / unit >= 10 else f"{top / unit:.2g}"}
-    lines = [
-        Text.assemble(muted(f"{labels.get(row, ''):>5} "[-gutter:] if gutter else ""), paint(marks, colours))
+    lines: list[Spans] = [
+        [(f"{labels.get(row, ''):>5} "[-gutter:] if gutter else "", MUTED)]
+        + [(marks[end - length : end], colour) for end, (length, colour) in zip(ends, runs, strict=True)]
         for row, marks in enumerate(rows)
     ]
-    lines.append(Text.assemble(" " * gutter, band(bounds)))
+    lines.append([(" " * gutter, ""), *band(bounds)])
     step = (points[-1].t - points[0].t) / (len(points) - 1) if len(points) > 1 else None
-    return Drawing(lines, title, f"last {whole(2 * columns * step)} s" if step else "")
+    return Drawing(lines, title, f"last {rough(2 * columns * step)} s" if step else "")
 
 
 def _title(name: str, reading: str, snapshot: Snapshot, width: int, scoped: bool = True) -> Text:

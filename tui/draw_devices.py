@@ -1,5 +1,6 @@
 """A row per GPU, the host, and what fills their memory."""
 
+from rich.cells import cell_len
 from rich.text import Text
 
 from gputop_llm.core.device_text import (
@@ -17,7 +18,7 @@ from gputop_llm.core.state import Snapshot
 from gputop_llm.core.text import one_line
 from gputop_llm.core.units import binary, whole
 from gputop_llm.tui import look
-from gputop_llm.tui.look import GOOD, MUTED, TRACK, cell, muted
+from gputop_llm.tui.look import GOOD, MUTED, TRACK, Spans, cell, muted
 from gputop_llm.tui.panel import Drawing
 
 # Each part has a mark of its own, so the bar reads without colour.
@@ -35,78 +36,95 @@ def _share(used: int | None, total: int | None) -> float | None:
     return used / total if used is not None and total else None
 
 
-def _reading(name: str, value: str, width: int) -> Text:
-    return Text.assemble(muted(f"{name} "), f"{value:>{width}}")
+def _fitted(parts: list[Spans], width: int) -> Spans:
+    """As many of the parts, in order, as the width holds whole."""
+    line, used = parts[0], sum(cell_len(text) for text, _ in parts[0])
+    for part in parts[1:]:
+        used += 2 + sum([len(text) for text, _ in part])
+        if used > width:
+            break
+        line += [("  ", ""), *part]
+    return line
 
 
-def _gpu_row(gpu: Gpu, snapshot: Snapshot, width: int, label_width: int, name_width: int) -> Text:
+def _reading(name: str, value: str, width: int = 4) -> Spans:
+    return [(f"{name} ", MUTED), (value.rjust(width), "")]
+
+
+def _gpu_row(
+    gpu: Gpu, snapshot: Snapshot, width: int, label_width: int, name_width: int, counters: bool
+) -> Spans:
     ours = snapshot.model is not None and gpu.uuid in snapshot.model.gpus
-    style = f"bold {GOOD}" if ours else ""
-    label = Text(f"{gpu.label:>{label_width}}{'*' if ours else ' '}", style)
-    name = Text.assemble(label, cell(Text(gpu_name(gpu), style), name_width))
+    label = f"{gpu.label:>{label_width}}{'*' if ours else ' '}"
+    name: Spans = [(label + look.padded(gpu_name(gpu), name_width), f"bold {GOOD}" if ours else "")]
+    left = width - len(label) - name_width
     if gpu.fault:
-        return cell(Text.assemble(name, "  ", (gpu.fault, look.BAD)), width)
-    wide = width >= 130
-    bar_width = 14 if wide else min(10, width - name.cell_len - 64)
-    fill = look.bar(
-        _share(gpu.memory_used_bytes, gpu.memory_total_bytes), max(1, bar_width), GOOD if ours else MUTED, "━"
+        return [*name, (look.padded(f"  {one_line(gpu.fault)}", left), look.BAD)]
+    wide, narrow = width >= 130, width < 70
+    bar_width, share = (
+        14 if wide else min(10, left - 64),
+        _share(gpu.memory_used_bytes, gpu.memory_total_bytes),
+    )
+    fill: Spans = (
+        [*look.bar_spans(share, bar_width, GOOD if ours else MUTED, "━"), (" ", "")] if bar_width >= 3 else []
     )
     memory = f"{memory_text(gpu.memory_used_bytes, gpu.memory_total_bytes):>12}"
-    hot = Text("!", f"bold {look.BAD}") if gpu.throttle else Text(" ")
-    parts = [
+    parts: list[Spans] = [
         name,
-        Text.assemble(muted("VRAM "), *((fill, " ") if bar_width >= 3 else ()), memory),
-        _reading("busy", whole(gpu.busy_pct, "%"), 4),
-        _reading("SM", whole(gpu.sm_pct, "%"), 4),
-        Text.assemble(f"{power_text(gpu):>9}", hot, f"{whole(gpu.temperature_c, ' C'):>5}"),
+        [("" if narrow else "VRAM ", MUTED), *fill, (memory, "")],
+        _reading("busy", whole(gpu.busy_pct, "%")),
+        _reading("SM", whole(gpu.sm_pct, "%")),
+        [
+            (f"{power_text(gpu):>9}", ""),
+            ("!" if gpu.throttle else " ", f"bold {look.BAD}"),
+            (f"{whole(gpu.temperature_c, ' C'):>5}", ""),
+        ],
     ]
     bound = snapshot.gpu_bounds.get(gpu.label, "unknown")
-    has_counters = (
-        any(other.sm_pct is not None for other in snapshot.sample.gpus) if snapshot.sample else False
-    )
     if not wide:
-        letter = [Text(look.LETTERS[bound], f"bold {look.COLOURS[bound]}")] if bound != "unknown" else []
-        return look.fit([*parts, *letter], width, "  ")
-    if has_counters:
-        parts += [
-            _reading("tensor", whole(gpu.tensor_pct, "%"), 4),
-            _reading("DRAM", whole(gpu.dram_pct, "%"), 4),
-        ]
-        parts.append(cell(look.word(bound) if bound != "unknown" else "", 8))
-    parts.append(Text(f"{whole(gpu.sm_clock_mhz, ' MHz'):>9}"))
-    notes = [Text(f"throttled: {', '.join(gpu.throttle)}", look.BAD)] if gpu.throttle else []
-    notes += [muted(process_text(process)) for process in gpu.processes or ()]
-    return cell(Text("  ").join([*parts, Text(", ").join(notes)]), width)
+        letter: list[Spans] = (
+            [[(look.LETTERS[bound], f"bold {look.COLOURS[bound]}")]] if bound != "unknown" else []
+        )
+        return _fitted([*parts, *letter], width)
+    if counters:
+        parts += [_reading("tensor", whole(gpu.tensor_pct, "%")), _reading("DRAM", whole(gpu.dram_pct, "%"))]
+        parts.append([(f"{'' if bound == 'unknown' else bound:<8}", look.COLOURS[bound])])
+    line = _fitted([*parts, [(f"{whole(gpu.sm_clock_mhz, ' MHz'):>9}", "")]], width)
+    room = width - sum([len(text) for text, _ in line[1:]]) - len(label) - name_width
+    notes = (
+        [f"throttled: {', '.join(gpu.throttle)}"]
+        if gpu.throttle
+        else list(map(process_text, gpu.processes or ()))
+    )
+    return [
+        *line,
+        (
+            look.padded(f"  {one_line(', '.join(notes))}", room) if room > 4 else "",
+            look.BAD if gpu.throttle else MUTED,
+        ),
+    ]
 
 
-def _host_row(host: Host, snapshot: Snapshot, width: int) -> Text:
-    ours = snapshot.model is not None and any(place.device == CPU for place in snapshot.model.placements)
-    style = f"bold {GOOD}" if ours else ""
-    name = Text(f"CPU{'*' if ours else ' '}", style)
-    if width >= 100:
-        name.append(f" {one_line(host.name)}", style)
-    memory = _reading("RAM", memory_text(host.memory_used_bytes, host.memory_total_bytes), 0)
-    parts = [name, _reading("use", whole(host.cpu_pct, "%"), 4), memory]
+def _host_row(host: Host, snapshot: Snapshot, width: int) -> Spans:
+    model = snapshot.model
+    ours = model is not None and any(place.device == CPU for place in model.placements)
+    name = f"CPU{'*' if ours else ' '}" + (f" {one_line(host.name)}" if width >= 100 else "")
+    parts: list[Spans] = [[(name, f"bold {GOOD}" if ours else "")], _reading("use", whole(host.cpu_pct, "%"))]
+    parts.append(_reading("RAM", memory_text(host.memory_used_bytes, host.memory_total_bytes)))
     if host.power_w is not None:
-        parts.append(Text(whole(host.power_w, " W")))
-    return look.fit(
-        [
-            *parts,
-            muted(
-                worker_text(host, "server" if snapshot.model and snapshot.model.server else "worker") or ""
-            ),
-        ],
-        width,
-        "  ",
+        parts.append([(whole(host.power_w, " W"), "")])
+    return _fitted(
+        [*parts, [(worker_text(host, "server" if model and model.server else "worker") or "", MUTED)]], width
     )
 
 
-def _rows(snapshot: Snapshot, gpus: list[Gpu], width: int) -> list[Text]:
+def _rows(snapshot: Snapshot, gpus: list[Gpu], width: int) -> list[Spans]:
     label_width = max((len(gpu.label) for gpu in gpus), default=1)
     name_width = min(
         max((len(gpu_name(gpu)) for gpu in gpus), default=1), max(6, min(28, width - 63 - label_width))
     )
-    return [_gpu_row(gpu, snapshot, width, label_width, name_width) for gpu in gpus]
+    counters = any(gpu.sm_pct is not None for gpu in gpus)
+    return [_gpu_row(gpu, snapshot, width, label_width, name_width, counters) for gpu in gpus]
 
 
 def devices(snapshot: Snapshot, width: int, height: int) -> Drawing:
@@ -121,7 +139,7 @@ def devices(snapshot: Snapshot, width: int, height: int) -> Drawing:
     ours = snapshot.model.gpus if snapshot.model else ()
     ranked = sorted(sample.gpus, key=lambda gpu: (gpu.uuid not in ours, not gpu.fault))
     kept = ranked[: max(1, height - 1)]
-    shown = [gpu for gpu in sample.gpus if gpu in kept]
+    shown = sorted(kept, key=lambda gpu: (gpu.index, gpu.mig_slice is not None, gpu.mig_slice))
     title = "GPUs" if len(shown) == len(ranked) else f"{len(shown)} of {len(ranked)} GPUs"
     return Drawing(
         [*_rows(snapshot, shown, width), host],
@@ -175,7 +193,7 @@ def device_details(snapshot: Snapshot, width: int, height: int) -> Drawing:
     sample = snapshot.sample
     if sample is None or not sample.gpus:
         return devices(snapshot, width, height)
-    lines = []
+    lines: list[Text | Spans] = []
     for gpu, row in zip(sample.gpus, _rows(snapshot, list(sample.gpus), min(width, 129)), strict=True):
         lines += [
             row,

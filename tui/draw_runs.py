@@ -3,7 +3,7 @@
 from rich.text import Text
 
 from gputop_llm.core.run import Phase, Run
-from gputop_llm.core.state import Snapshot
+from gputop_llm.core.state import KEPT_RUNS, Snapshot
 from gputop_llm.core.text import one_line
 from gputop_llm.core.units import duration, percent, whole
 from gputop_llm.tui.look import COLOURS, LETTERS, cell, muted
@@ -26,7 +26,7 @@ def _model(run: Run, width: int) -> Text:
     return Text.assemble(name, f" {model.format}")
 
 
-def runs(snapshot: Snapshot, width: int, height: int) -> Drawing:
+def runs(snapshot: Snapshot, width: int, height: int, most: int = KEPT_RUNS) -> Drawing:
     title = Text.assemble("Runs", muted("  tok/s; Memory, Compute or Overhead-bound"))
     if not snapshot.runs:
         return Drawing([muted("Finished runs are listed here, to compare prompts and models.")], "Runs")
@@ -39,7 +39,7 @@ def runs(snapshot: Snapshot, width: int, height: int) -> Drawing:
         return Text(" ").join([cell(label, 3, right=True), cell(model, model_width), *columns, *last])
 
     lines = [row(muted("#"), muted("model"), [muted(name) for name, _ in _FIGURES], muted("prompt"))]
-    for run in reversed(snapshot.runs):
+    for run in reversed(snapshot.runs[-most:]):
         figures: list[Text | str] = [
             whole(run.prompt_tokens), f"{'~' * run.estimated}{run.generated_tokens:,}",
             duration(run.ttft_s), _rate(run.prefill), _rate(run.decode),

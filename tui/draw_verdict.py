@@ -44,7 +44,8 @@ def header(snapshot: Snapshot, width: int, height: int) -> Drawing:
 def message(snapshot: Snapshot, width: int, height: int) -> Drawing:
     if snapshot.failure:
         return Drawing(look.wrap(snapshot.failure.message, width, f"bold {look.BAD}"))
-    return Drawing(look.wrap(snapshot.notice, width, MUTED) if snapshot.notice else [])
+    notes = ((snapshot.sensor_note, look.BAD), (snapshot.notice, MUTED))
+    return Drawing([line for note, style in notes if note for line in look.wrap(note, width, style)])
 
 
 def _title(phase: Phase) -> Text:

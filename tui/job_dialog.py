@@ -11,12 +11,12 @@ from textual.containers import Vertical
 from textual.screen import ModalScreen
 from textual.widgets import Input, Static
 
+from gputop_llm.core.commands import SUGGESTED
 from gputop_llm.core.errors import Problem
 from gputop_llm.core.state import Snapshot
 from gputop_llm.core.text import one_line
 from gputop_llm.tui.ordered_input import OrderedInput
 from gputop_llm.tui.panel import literal
-from gputop_llm.tui.picker import SUGGESTED
 
 Job = TypeVar("Job")
 

@@ -5,6 +5,7 @@ from typing import ClassVar
 
 from textual.app import ComposeResult
 from textual.containers import Horizontal
+from textual.message import Message
 from textual.screen import Screen
 from textual.widget import Widget
 from textual.widgets import Footer, Label
@@ -12,10 +13,17 @@ from textual.widgets import Footer, Label
 from gputop_llm.core.errors import Problem
 
 
+class Stirred(Message):
+    """Another screen is in front."""
+
+
 class LiveScreen(Screen[None]):
     AUTO_FOCUS: ClassVar[str | None] = "VerticalScroll"
     LIVE_ONLY: ClassVar[Sequence[str]] = ()
     """The actions that make something happen, and so are off in a replay."""
+
+    WAITS_FOR_NEWS = False
+    """Nothing on it moves unless an event arrives."""
 
     replay_bar: Widget | None = None
 
@@ -49,9 +57,26 @@ class LiveScreen(Screen[None]):
     def on_mount(self) -> None:
         self.tick()
 
-    def on_resize(self) -> None:
+    def on_screen_resume(self) -> None:
+        self.app.post_message(Stirred())
+
+    on_screen_suspend = on_screen_resume
+
+    def set_flags(self, **flags: bool) -> None:
+        """As CSS classes, all at once: each change restyles the whole screen."""
+        named = {name.replace("_", "-"): on for name, on in flags.items()}
+        classes = {name for name in self.classes | named.keys() if named.get(name, True)}
+        if classes != self.classes:
+            self.set_classes(classes)
+
+    def size_flags(self) -> dict[str, bool]:
         width, height = self.app.size
         roomy = width >= 110 and height >= 38
-        self.set_class(roomy, "roomy")
-        self.set_class(roomy and width >= 150 and height >= 46, "wide")
-        self.set_class(height < 22 or width < 60, "tiny")
+        return {
+            "roomy": roomy,
+            "wide": roomy and width >= 150 and height >= 46,
+            "tiny": height < 22 or width < 60,
+        }
+
+    def on_resize(self) -> None:
+        self.set_flags(**self.size_flags())

@@ -6,7 +6,9 @@ beside it.
 
 from collections.abc import Iterable, Sequence
 
+from rich.cells import cell_len, set_cell_size
 from rich.console import Console
+from rich.style import Style
 from rich.text import Text
 from textual.theme import Theme
 
@@ -36,13 +38,23 @@ THEME = Theme(
 )
 _CONSOLE = Console()
 
+Spans = list[tuple[str, str | Style]]
+"""A line as pieces of text and their styles: many times cheaper than a Text, for what changes every frame."""
+
+
+def spans(line: Text | Spans) -> Spans:
+    if isinstance(line, list):
+        return line
+    if not line.spans:
+        return [(line.plain, str(line.style))]
+    return [
+        (part.text, str(part.style or "").replace("none", ""))
+        for part in Text.assemble(line).render(_CONSOLE)
+    ]
+
 
 def badge(bound: Bound) -> Text:
     return Text(f" {label(bound).upper()} ", f"bold reverse {COLOURS[bound]}")
-
-
-def word(bound: Bound) -> Text:
-    return Text(bound, COLOURS[bound])
 
 
 def muted(text: str) -> Text:
@@ -56,13 +68,28 @@ def figure(value: str, unit: str = "", name: str = "") -> Text:
     )
 
 
-def bar(fraction: float | None, width: int, colour: str, mark: str = "█") -> Text:
+def bar_spans(fraction: float | None, width: int, colour: str, mark: str = "█") -> Spans:
     """Anything above zero shows; an overflow ends in a plus."""
     if fraction is None:
-        return Text("·" * width, TRACK)
+        return [("·" * width, TRACK)]
     filled = min(width, max(round(fraction * width), fraction > 0))
-    drawn = mark * (width - 1) + "+" if fraction > 1.005 else mark * filled
-    return Text.assemble((drawn, colour), ("─" * (width - filled), TRACK))
+    return [
+        (mark * (width - 1) + "+" if fraction > 1.005 else mark * filled, colour),
+        ("─" * (width - filled), TRACK),
+    ]
+
+
+def bar(fraction: float | None, width: int, colour: str, mark: str = "█") -> Text:
+    return Text.assemble(*bar_spans(fraction, width, colour, mark))
+
+
+def padded(text: str, width: int) -> str:
+    """Exactly `width` columns."""
+    return (
+        set_cell_size(text, width)
+        if cell_len(text) <= width
+        else set_cell_size(text, max(0, width - 1)) + "…"
+    )
 
 
 def fit(parts: Iterable[Text], width: int, gap: str = "   ") -> Text:

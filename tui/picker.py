@@ -9,11 +9,10 @@ from textual.screen import ModalScreen
 from textual.widgets import Input, OptionList, Static
 
 from gputop_llm.core.address import is_address
+from gputop_llm.core.commands import SUGGESTED
 from gputop_llm.core.text import one_line
 from gputop_llm.tui.ordered_input import OrderedInput
 from gputop_llm.tui.panel import literal
-
-SUGGESTED = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
 
 class Picker(ModalScreen[str | None]):

@@ -3,11 +3,11 @@
 import math
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import groupby
 
-import plotext
 from rich.text import Text
 
-from gputop_llm.tui.look import MUTED
+from gputop_llm.tui.look import MUTED, Spans
 
 Limits = tuple[float, float]
 Points = tuple[tuple[float, float | None], ...]
@@ -24,7 +24,7 @@ def _unit(value: float | None, limits: Limits) -> float | None:
 
 
 @lru_cache(maxsize=32)
-def plot(points: Points, width: int, height: int, x: Limits, y: Limits, fill: bool = False) -> list[str]:
+def plot(points: Points, width: int, height: int, x: Limits, y: Limits) -> list[str]:
     """A braille line as `height` rows of `width` characters. A missing value is a break in it."""
     xs: list[float] = []
     ys, breaks, broken = [], [], False
@@ -40,6 +40,8 @@ def plot(points: Points, width: int, height: int, x: Limits, y: Limits, fill: bo
         broken = False
     if not xs or width < 2 or height < 1:
         return [" " * width] * height
+
+    import plotext  # Not before it is needed: a monitor draws no curve.
 
     figure = plotext.figure
     figure.clear()
@@ -57,21 +59,20 @@ def plot(points: Points, width: int, height: int, x: Limits, y: Limits, fill: bo
     signal.lines()
     for index in breaks:
         signal.line(index, False)
-    if fill:
-        signal.fillx()
     figure.draw(signal)
     rows: list[str] = figure.build().string(colorless=True).split("\n")
     return [row.ljust(width)[:width] for row in rows[:height]]
 
 
-def paint(row: str, colours: Sequence[str]) -> Text:
+def paint(row: str, colours: Sequence[str]) -> Spans:
     """One colour per column, as few spans as that allows."""
-    text, start = Text(), 0
-    for end in range(1, len(row) + 1):
-        if end == len(row) or colours[end] != colours[start]:
-            text.append(row[start:end], colours[start])
-            start = end
-    return text
+    line: Spans = []
+    start = 0
+    for colour, run in groupby(colours):
+        end = start + len(list(run))
+        line.append((row[start:end], colour))
+        start = end
+    return line
 
 
 class LogCanvas:
@@ -98,12 +99,10 @@ class LogCanvas:
         for offset, mark in enumerate(text[: self._width]):
             self._marks[row][column + offset], self._colours[row][column + offset] = mark, colour
 
-    def lines(self, x_ticks: dict[float, str], y_ticks: dict[float, str]) -> list[Text]:
+    def lines(self, x_ticks: dict[float, str], y_ticks: dict[float, str]) -> list[Text | Spans]:
         labels = {self._row(value): name for value, name in y_ticks.items()}
-        rows = [
-            Text.assemble(
-                (f"{labels[row]:>6}┤" if row in labels else "      │", MUTED), paint("".join(marks), colours)
-            )
+        rows: list[Spans] = [
+            [(f"{labels[row]:>6}┤" if row in labels else "      │", MUTED), *paint("".join(marks), colours)]
             for row, (marks, colours) in enumerate(zip(self._marks, self._colours, strict=True))
         ]
         axis = ""

@@ -6,6 +6,7 @@ from typing import ClassVar
 from rich.text import Text
 from textual.binding import Binding, BindingType
 
+from gputop_llm.core.display import Display
 from gputop_llm.core.playback import Playback
 from gputop_llm.core.sitting import View
 from gputop_llm.core.text import one_line
@@ -63,7 +64,7 @@ class ReplayApp(GputopApp):
         Binding("q", "quit", "quit", show=False),
     ]
 
-    def __init__(self, player: Player) -> None:
+    def __init__(self, player: Player, display: Display) -> None:
         self._player = player
         self._makers: dict[View, Callable[[], LiveScreen]] = {
             "dashboard": lambda: Dashboard(view_only(player.snapshot), None),
@@ -72,7 +73,7 @@ class ReplayApp(GputopApp):
         }
         self._bars: dict[View, Panel[Playback]] = {}
         self._view = self._first_view = player.playback().view
-        super().__init__(self._screen_for(self._view))
+        super().__init__(self._screen_for(self._view), display)
 
     def _screen_for(self, view: View) -> LiveScreen:
         screen = self._makers[view]()

@@ -2,6 +2,7 @@
 
 import asyncio
 import codecs
+import gc
 import os
 import select
 import signal
@@ -13,12 +14,9 @@ from typing import Literal
 
 from textual.drivers import linux_driver
 
+from gputop_llm.core.display import Display
 from gputop_llm.tui.app import GputopApp
-from gputop_llm.tui.bench_screen import BenchScreen
 from gputop_llm.tui.controller import BenchController, Controller, Player, RaceController
-from gputop_llm.tui.dashboard import Dashboard
-from gputop_llm.tui.race_screen import RaceScreen
-from gputop_llm.tui.replay import ReplayApp
 
 _HANG_UP_GRACE_S = 1.5
 _EXIT_HUNG_UP = 130
@@ -34,28 +32,35 @@ def _leave_when_hung_up() -> None:
     os._exit(_EXIT_HUNG_UP)
 
 
-def show_dashboard(controller: Controller, first_prompt: str | None, on_fleet: bool) -> Ending:
-    return _show(lambda: GputopApp(Dashboard(controller, first_prompt, on_fleet)))
+def show_dashboard(
+    controller: Controller, first_prompt: str | None, on_fleet: bool, display: Display
+) -> Ending:
+    from gputop_llm.tui.dashboard import Dashboard
+
+    return _show(
+        lambda: GputopApp(Dashboard(controller, first_prompt, on_fleet), display, controller.on_next_change)
+    )
 
 
-def show_race(controller: RaceController, first_prompt: str) -> Ending:
-    return _show(lambda: GputopApp(RaceScreen(controller, first_prompt)))
+def show_race(controller: RaceController, first_prompt: str, display: Display) -> Ending:
+    from gputop_llm.tui.race_screen import RaceScreen
+
+    return _show(lambda: GputopApp(RaceScreen(controller, first_prompt), display))
 
 
-def show_bench(controller: BenchController) -> Ending:
-    return _show(lambda: GputopApp(BenchScreen(controller)))
+def show_bench(controller: BenchController, display: Display) -> Ending:
+    from gputop_llm.tui.bench_screen import BenchScreen
+
+    return _show(lambda: GputopApp(BenchScreen(controller), display))
 
 
-def show_replay(player: Player) -> Ending:
-    return _show(lambda: ReplayApp(player))
+def show_replay(player: Player, display: Display) -> Ending:
+    from gputop_llm.tui.replay import ReplayApp
+
+    return _show(lambda: ReplayApp(player, display))
 
 
 def _show(make_app: Callable[[], GputopApp]) -> Ending:
-    # Exported sizes would override the real one.
-    for name in ("COLUMNS", "LINES"):
-        os.environ.pop(name, None)
-    if not os.environ.get("NO_COLOR"):
-        os.environ.pop("NO_COLOR", None)  # Textual counts an empty one as set.
     # One byte that is not UTF-8 would crash Textual's input thread, and it has no option for this.
     vars(linux_driver)["getincrementaldecoder"] = lambda name: partial(
         codecs.getincrementaldecoder(name), "replace"
@@ -74,5 +79,7 @@ def _show(make_app: Callable[[], GputopApp]) -> Ending:
             asyncio.get_running_loop().add_signal_handler(number, leave)
         await app.run_async(mouse=False)
 
+    gc.freeze()  # The imports never die, and need not be searched for cycles for a month.
+    gc.enable()
     asyncio.run(run())
     return "signal" if signalled.is_set() else "crash" if app.return_code else "quit"

@@ -1,104 +1,100 @@
-"""The conversation. Only the visible rows are built, so a frame costs the same for any length."""
+"""The conversation. Only the rows in sight are drawn, so a frame costs the same for any length."""
 
-from functools import lru_cache
+from typing import ClassVar
 
-from rich.text import Text
-from textual.geometry import Size
-from textual.scroll_view import ScrollView
-from textual.strip import Strip
+from textual.binding import Binding, BindingType
 
 from gputop_llm.core.commands import Turn
 from gputop_llm.core.state import Snapshot
-from gputop_llm.tui.look import ACCENT, GOOD, MUTED
-from gputop_llm.tui.panel import set_title, to_strip
+from gputop_llm.tui.look import ACCENT, GOOD, MUTED, Spans
+from gputop_llm.tui.panel import Drawing, Panel
 from gputop_llm.tui.wrapping import Wrapper
 
-_PROMPT_STYLE = f"bold {ACCENT}"
-_REASONING_STYLE = f"italic {MUTED}"
 # A pasted document would push its own answer out of sight.
 _PROMPT_SHOWN = 400
+_LABEL = f"bold {MUTED}"
 
 
-def _growing(turns: tuple[Turn, ...]) -> tuple[str, bool]:
-    """The text that new tokens are added to, and whether that is still the reasoning."""
-    last = turns[-1] if turns else Turn("")
-    return (last.reasoning, True) if last.reasoning and not last.answer else (last.answer, False)
+class _WrappedTurn:
+    def __init__(self, prompt: str, width: int) -> None:
+        self._turn = Turn(prompt)
+        self._prompt, self._reasoning, self._answer = Wrapper(width), Wrapper(width), Wrapper(width)
+        cut = f" … ({len(prompt):,} characters)" if len(prompt) > _PROMPT_SHOWN else ""
+        self._prompt.feed(f"> {prompt[:_PROMPT_SHOWN]}{cut}")
+
+    def grow_to(self, turn: Turn) -> bool:
+        """False if that is another turn."""
+        old = self._turn
+        if turn is not old:
+            grown = turn.answer.startswith(old.answer) and turn.reasoning.startswith(old.reasoning)
+            if turn.prompt != old.prompt or not grown:
+                return False
+            self._reasoning.feed(turn.reasoning[len(old.reasoning) :])
+            self._answer.feed(turn.answer[len(old.answer) :])
+            self._turn = turn
+        return True
+
+    def blocks(self) -> list[tuple[list[str], str]]:
+        """Rows, and their style."""
+        blocks = [(self._prompt.lines, f"bold {ACCENT}")]
+        if self._turn.reasoning:
+            blocks += [(["reasoning:"], _LABEL), (self._reasoning.lines, f"italic {MUTED}")]
+            return blocks + [(["answer:"], _LABEL), (self._answer.lines, "")] * bool(self._turn.answer)
+        return [*blocks, (self._answer.lines, "")]
 
 
-class Transcript(ScrollView, can_focus=True):
+class Transcript(Panel[Snapshot], can_focus=True):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("up", "move(-1)", show=False),
+        Binding("down", "move(1)", show=False),
+        Binding("pageup", "page(-1)", show=False),
+        Binding("pagedown", "page(1)", show=False),
+        Binding("home", "page(-1000000)", show=False),
+        Binding("end", "page(1000000)", show=False),
+    ]
+
     def __init__(self) -> None:
-        super().__init__(id="output")
-        self._turns: tuple[Turn, ...] = ()
-        self._streaming = False
-        self._width = 0
-        self._settled: list[tuple[str, str]] = []
-        self._answer, self._style = Wrapper(2), ""
-        self._strip = lru_cache(maxsize=256)(self._build_strip)
+        super().__init__(self._draw_turns, "output", lambda snapshot: (snapshot.turns, snapshot.status))
+        self._wrapped: list[_WrappedTurn] = []
+        self._width = self._last_top = 0
+        self._top: int | None = None
+        """The first row shown; None follows the end."""
 
-    def show(self, snapshot: Snapshot) -> None:
-        self._update(snapshot.turns, snapshot.status == "generating")
-
-    def on_resize(self) -> None:
-        set_title(self, "Output")
-        self._update(self._turns, self._streaming, resized=True)
-
-    def _update(self, turns: tuple[Turn, ...], streaming: bool, resized: bool = False) -> None:
-        # The last column is kept for the cursor.
-        old, width = self._turns, self.size.width - self.styles.scrollbar_size_vertical - 1
-        if turns == old and streaming == self._streaming and not resized:
-            return
-        follow = self.scroll_y >= self.max_scroll_y or len(turns) != len(old) or resized
-        same_turn = turns and old and turns[:-1] == old[:-1] and turns[-1].prompt == old[-1].prompt
-        (text, thinking), (before, thought) = _growing(turns), _growing(old)
-        same_part = thinking == thought and (
-            thinking or not same_turn or turns[-1].reasoning == old[-1].reasoning
-        )
-        if same_turn and same_part and width == self._width and text.startswith(before):
-            last_row = len(self._settled) + len(self._answer.lines) - 1
-            self._answer.feed(text[len(before) :])
-            self.refresh_lines(last_row, self.size.height)
-        else:
-            self._rebuild(turns, width)
-            self.refresh()
-        self._turns, self._streaming, self._width = turns, streaming, width
-        self.virtual_size = Size(width, len(self._settled) + len(self._answer.lines))
-        if follow:
-            self.scroll_to(y=self.max_scroll_y, animate=False, immediate=True, force=True)
-
-    def _rebuild(self, turns: tuple[Turn, ...], width: int) -> None:
-        self._settled, self._answer = [], Wrapper(width)
+    def _wrap(self, turns: tuple[Turn, ...], width: int) -> None:
+        if width != self._width or len(turns) != len(self._wrapped):
+            self._top = None
+        known = self._wrapped if width == self._width else []
+        # The oldest turns of a long conversation are dropped, so the first may be any of ours.
+        start = next((n for n, each in enumerate(known) if turns and each.grow_to(turns[0])), len(known))
+        self._wrapped, self._width = known[start : start + len(turns)], width
         for position, turn in enumerate(turns):
-            if position:
-                self._settled += [(line, self._style) for line in [*self._answer.lines, ""]]
-            cut = f" … ({len(turn.prompt):,} characters)" if len(turn.prompt) > _PROMPT_SHOWN else ""
-            prompt, self._answer = Wrapper(width), Wrapper(width)
-            prompt.feed(f"> {turn.prompt[:_PROMPT_SHOWN]}{cut}")
-            self._settled += [(line, _PROMPT_STYLE) for line in prompt.lines]
-            text, thinking = _growing((turn,))
-            if turn.reasoning:
-                self._settled.append(("reasoning:", f"bold {MUTED}"))
-            if turn.reasoning and not thinking:
-                thoughts = Wrapper(width)
-                thoughts.feed(turn.reasoning.strip())
-                self._settled += [
-                    *((line, _REASONING_STYLE) for line in thoughts.lines),
-                    ("answer:", f"bold {MUTED}"),
-                ]
-            self._style = _REASONING_STYLE if thinking else ""
-            self._answer.feed(text)
+            if position >= len(self._wrapped) or not self._wrapped[position].grow_to(turn):
+                self._wrapped[position:] = [_WrappedTurn(turn.prompt, width)]
+                self._wrapped[position].grow_to(turn)
 
-    def render_line(self, y: int) -> Strip:
-        row, answer = self.scroll_offset.y + y, self._answer.lines
-        if row < len(self._settled):
-            return self._strip(*self._settled[row], False, self.size.width)
-        row -= len(self._settled)
-        is_last = row == len(answer) - 1
-        return self._strip(
-            answer[row] if row < len(answer) else "",
-            self._style,
-            self._streaming and is_last,
-            self.size.width,
-        )
+    def _draw_turns(self, snapshot: Snapshot, width: int, height: int) -> Drawing:
+        self._wrap(snapshot.turns, width - 1)  # The last column is kept for the cursor.
+        blocks = [block for turn in self._wrapped for block in [([""], ""), *turn.blocks()]][1:]
+        total = sum(len(rows) for rows, _ in blocks)
+        self._last_top = max(0, total - height)
+        skip = self._last_top if self._top is None else min(self._top, self._last_top)
+        below, lines = self._last_top - skip, list[Spans]()
+        for rows, style in blocks:
+            lines += [[(row, style)] for row in rows[skip : skip + height - len(lines)]]
+            skip = max(0, skip - len(rows))
+        if lines and snapshot.status == "generating" and not below:
+            lines[-1] = [*lines[-1], ("▌", GOOD)]
+        return Drawing(lines, f"Output  {below:,} more lines; End follows" if below else "Output")
 
-    def _build_strip(self, text: str, style: str, cursor: bool, width: int) -> Strip:
-        return to_strip(self, Text.assemble((text, style), ("▌" if cursor else "", GOOD)), width)
+    def action_move(self, rows: int) -> None:
+        top = max(0, (self._last_top if self._top is None else self._top) + rows)
+        self._top = top if top < self._last_top else None
+        self.on_resize()
+
+    def action_page(self, pages: int) -> None:
+        self.action_move(pages * max(1, self.size.height - 1))
+
+    def on_focus(self) -> None:
+        self._painter.forget()
+
+    on_blur = on_focus

@@ -5,6 +5,7 @@ It prints its port. `/book` is text for a client that wants a corpus.
 
 import asyncio
 import json
+import random
 import sys
 
 from aiohttp import web
@@ -22,7 +23,10 @@ def event(choices, **more):
     return b"data: " + json.dumps(chunk | {"choices": choices, **more}).encode() + b"\n\n"
 
 
-TOKEN = event([{"index": 0, "delta": {"content": " word"}, "finish_reason": None}])
+WORDS = "Each token that a model writes reads all of its weights from memory, so bandwidth sets the pace."
+TOKENS = [
+    event([{"index": 0, "delta": {"content": f" {word}"}, "finish_reason": None}]) for word in WORDS.split()
+]
 
 
 async def complete(request):
@@ -36,7 +40,7 @@ async def complete(request):
     started = clock()
     for position in range(1, count + 1):
         await asyncio.sleep(started + position * GAP_S - clock())
-        await reply.write(TOKEN)
+        await reply.write(random.choice(TOKENS))
     ending = event([{"index": 0, "delta": {}, "finish_reason": "length"}]) + event([], usage=usage)
     await reply.write(ending + b"data: [DONE]\n\n")
     return reply

@@ -7,6 +7,9 @@
  * STANDIN_CALLS_FILE  gets one line for each call that answers "not supported"
  * STANDIN_LOST_FILE   GPU 0 falls off the bus while this file exists
  * STANDIN_THROTTLE    the clock event mask; STANDIN_BUSY, the busy percentage
+ * STANDIN_HANG_FILE   every call for GPU 1 hangs while this file exists
+ * STANDIN_MUTE_FILE   the temperature sensors fail while this file exists
+ * STANDIN_INIT_DELAY_S  how long nvmlInit takes; with STANDIN_VARY, load and power wander as on a busy server
  * Built with -DOLD_DRIVER, it lacks the calls that drivers before 510 lack.
  */
 #include <math.h>
@@ -63,7 +66,17 @@ static int unsupported(const char *call) {
     return UNSUPPORTED;
 }
 
+static int exists(const char *name) { return getenv(name) && access(getenv(name), F_OK) == 0; }
+
+/* From 0.8 to 1, changing slowly, with a little noise. */
+static double wander(uint index) {
+    if (!getenv("STANDIN_VARY")) return 1;
+    long phase = (long)(now() * 10 + 70 * index) % 600;
+    return 0.8 + 0.17 * labs(phase - 300) / 300 + 0.03 * rand() / RAND_MAX;
+}
+
 static int fault(const Device *d) {
+    while (d->index == 1 && exists("STANDIN_HANG_FILE")) usleep(20000);
     const char *file = getenv("STANDIN_LOST_FILE");
     return file && d->index == 0 && access(file, F_OK) == 0 ? LOST : d->kind->error;
 }
@@ -83,6 +96,7 @@ static uint worker(void) {
 
 int nvmlInitWithFlags(uint flags) {
     char list[512];
+    sleep(setting("STANDIN_INIT_DELAY_S", 0));
     if (getenv("STANDIN_INIT_ERROR")) return setting("STANDIN_INIT_ERROR", 0);
     snprintf(list, sizeof list, "%s", getenv("STANDIN_GPUS") ? getenv("STANDIN_GPUS") : "");
     count = 0;
@@ -127,18 +141,22 @@ int nvmlDeviceGetMemoryInfo(Device *d, u64 out[3]) {
 
 int nvmlDeviceGetUtilizationRates(Device *d, uint out[2]) {
     NEED(d, !d->kind->mig);
-    out[0] = setting("STANDIN_BUSY", 97), out[1] = 55;
+    out[0] = setting("STANDIN_BUSY", 97) * wander(d->index), out[1] = 55;
     return OK;
 }
 
-int nvmlDeviceGetPowerUsage(Device *d, uint *out) { NEED(d, 1); *out = d->kind->watts * 1000 - 7000; return OK; }
+int nvmlDeviceGetPowerUsage(Device *d, uint *out) { NEED(d, 1); *out = d->kind->watts * 1000 * wander(d->index) - 7000; return OK; }
 int nvmlDeviceGetEnforcedPowerLimit(Device *d, uint *out) {
     NEED(d, d->kind->limit_watts);
     *out = d->kind->limit_watts * 1000;
     return OK;
 }
 int nvmlDeviceGetTotalEnergyConsumption(Device *d, u64 *out) { NEED(d, 1); *out = now() * d->kind->watts * 1000; return OK; }
-int nvmlDeviceGetTemperature(Device *d, int sensor, uint *out) { NEED(d, 1); *out = 61 + d->index; return OK; }
+int nvmlDeviceGetTemperature(Device *d, int sensor, uint *out) {
+    NEED(d, 1);
+    *out = 61 + d->index;
+    return exists("STANDIN_MUTE_FILE") ? UNKNOWN : OK;
+}
 int nvmlDeviceGetMemoryBusWidth(Device *d, uint *out) { NEED(d, d->kind->bus_bits); *out = d->kind->bus_bits; return OK; }
 
 int nvmlDeviceGetMaxClockInfo(Device *d, int clock, uint *out) {
@@ -204,7 +222,7 @@ int nvmlDeviceGetFieldValues(Device *d, int n, Field *fields) {
     NEED(d, 1);
     for (Field *f = fields; f < fields + n; f++) {
         f->result = OK, f->type = 3, f->value.big = ~0ULL;
-        if (f->id == 186) f->type = 1, f->value.small = d->kind->watts * 1000;
+        if (f->id == 186) f->type = 1, f->value.small = d->kind->watts * 1000 * wander(d->index);
         else if (f->id == 197 || f->id == 198) f->value.big = now() * (f->id == 197 ? 1e6 : 2e6);
         else if ((f->id == 138 || f->id == 139) && IS(d, "a100")) f->value.big = now() * (f->scope == ~0U ? 12e3 : 1e3);
         else f->result = unsupported(f->id == 138 ? "field 138" : "another field");
@@ -227,7 +245,7 @@ int nvmlGpmMetricsGet(GpmQuery *query) {
     for (GpmMetric *m = query->metrics; m < query->metrics + query->count; m++) {
         m->result = OK;
         switch (m->id) {
-        case 2: m->value = query->newer->instance == 2 ? 0 : 62; break;
+        case 2: m->value = query->newer->instance == 2 ? 0 : (int)(62 * wander(0)); break;
         case 5: m->value = computing ? 71 : 3; break;
         case 10: m->value = computing ? 12 : 58; break;
         case 12: m->value = NAN; break;
@@ -239,3 +257,20 @@ int nvmlGpmMetricsGet(GpmQuery *query) {
     return OK;
 }
 #endif
+
+/* What nvitop asks for besides, so that the two can be compared. */
+#define GIVES(call, value) int nvmlDeviceGet##call(Device *d, uint *out) { *out = value; return OK; }
+#define LACKS(call) int nvmlDeviceGet##call(Device *d) { return UNSUPPORTED; }
+int nvmlSystemGetCudaDriverVersion(int *out) { *out = 13000; return OK; }
+int nvmlDeviceGetPcieThroughput(Device *d, int counter, uint *out) {
+    usleep(1000 * setting("STANDIN_PCIE_MS", 0)); /* The real call counts for 20 ms. */
+    *out = 1000;
+    return OK;
+}
+int nvmlDeviceGetCudaComputeCapability(Device *d, int *major, int *minor) { *major = 9, *minor = 0; return OK; }
+int nvmlDeviceGetGraphicsRunningProcesses_v3(Device *d, uint *size) { *size = 0; return OK; }
+GIVES(Index, d->index) GIVES(PowerManagementLimit, d->kind->limit_watts * 1000) GIVES(PerformanceState, 0)
+GIVES(PersistenceMode, 1) GIVES(ComputeMode, 0) GIVES(DisplayActive, 0) GIVES(DisplayMode, 0)
+LACKS(FanSpeed) LACKS(EncoderUtilization) LACKS(DecoderUtilization) LACKS(TotalEccErrors) LACKS(DriverModel_v2)
+LACKS(ProcessUtilization)
+int nvmlDeviceIsMigDeviceHandle(Device *d, uint *out) { *out = d->slice > 0; return OK; }

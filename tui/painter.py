@@ -1,0 +1,136 @@
+"""Sending a panel's changed cells straight to the terminal.
+
+Textual repaints by whole lines, through layers that cost more than everything else a monitor does. While
+nothing can cover a panel, this writes the few cells that differ, and only tells Textual to forget its copy.
+Every use of Textual's private parts is here, and a test compares the result with a full redraw.
+"""
+
+import re
+from typing import Any
+
+from rich.color import ColorSystem
+from rich.console import COLOR_SYSTEMS
+from rich.segment import Segment
+from rich.style import Style
+from textual.content import Content
+from textual.geometry import Region
+from textual.widget import Widget
+
+from gputop_llm.tui.look import Spans
+
+# Repeating this many unchanged cells is shorter than moving the cursor past them.
+_WORTH_A_MOVE = 5
+_RESET = "\x1b[0m"
+# All but Latin, Greek, Cyrillic and the marks that panels are drawn with.
+_MAYBE_NOT_ONE_CELL = re.compile(
+    "[^ "
+    "-~\\xa0-\\xac\\xae-\\u02af\\u0370-\\u0482\\u2010-\\u2027\\u2190-\\u22ff\\u2500-\\u25fc\\u2800-\\u28ff]"
+)
+
+
+def _cells(spans: Spans, width: int) -> tuple[str, list[Any]]:
+    styles: list[Any] = []
+    for text, style in spans:
+        styles += [style] * len(text)
+    line = "".join([text for text, _ in spans])
+    return line.ljust(width)[:width], (styles + [""] * (width - len(styles)))[:width]
+
+
+class Painter:
+    def __init__(self, widget: Widget) -> None:
+        self._widget = widget
+        self._codes: dict[Any, str] = {}
+        self._out: list[str] = []
+        self._style: Any = None
+        self._top_row: Spans | None = None
+
+    @property
+    def may_paint(self) -> bool:
+        widget, app = self._widget, self._widget.app
+        uncovered = (
+            widget.screen is app.screen and not app._notifications and not widget.screen._layout_required
+        )
+        return bool(
+            uncovered
+            and app._driver
+            and not app.is_headless
+            and app.screen.region.contains_region(widget.region)
+        )
+
+    def forget(self) -> None:
+        """After Textual has drawn the panel by itself."""
+        self._top_row = None
+
+    def row(self, x: int, y: int, width: int, old: Spans, new: Spans) -> bool:
+        """False if wide or combining characters make cells and characters differ."""
+        if (
+            len(old) == len(new) == 1
+            and (old[0][0] + new[0][0]).isascii()
+            and "reverse" not in f"{old[0][1]}{new[0][1]}"
+        ):
+            # A line of text that has scrolled shares nothing with the last.
+            self._use(new[0][1])
+            self._out += (f"\x1b[{y + 1};{x + 1}H", new[0][0].ljust(len(old[0][0]))[:width])
+            return True
+        (before, were), (after, are) = _cells(old, width), _cells(new, width)
+        if _MAYBE_NOT_ONE_CELL.search(before + after):
+            return False
+        if were == are:
+            changed = [at for at, (was, mark) in enumerate(zip(before, after, strict=True)) if was != mark]
+        else:
+            # A blank shows its style only when reversed.
+            changed = [
+                at
+                for at, (was, mark, old_style, style) in enumerate(zip(before, after, were, are, strict=True))
+                if was != mark or (old_style != style and (mark != " " or "reverse" in f"{old_style}{style}"))
+            ]
+        out, cursor = self._out, -width
+        for at in changed:
+            if at - cursor >= _WORTH_A_MOVE or any(style != self._style for style in are[cursor:at]):
+                out.append(f"\x1b[{y + 1};{x + at + 1}H" if cursor < 0 else f"\x1b[{at - cursor}C")
+                cursor = at
+            self._use(are[at])
+            out.append(after[cursor : at + 1])
+            cursor = at + 1
+        return True
+
+    def _use(self, style: str | Style) -> None:
+        if style != self._style:
+            self._style = style
+            self._out.append(self._codes.get(style) or self._code(style))
+
+    def title(self, title: Content) -> bool:
+        widget = self._widget
+        region = widget.region
+
+        def top_row() -> Spans:
+            return [
+                (part.text, part.style or "")
+                for part in widget.render_lines(Region(0, 0, region.width, 1))[0]
+            ]
+
+        old = self._top_row or top_row()
+        widget._border_title = title
+        widget._styles_cache.clear()
+        self._top_row = top_row()
+        return self.row(region.x, region.y, region.width, old, self._top_row)
+
+    def flush(self) -> None:
+        self._widget._styles_cache.clear()
+        if self._out and self._widget.app._driver:
+            self._widget.app._driver.write("".join(self._out) + _RESET)
+        self._out, self._style = [], None
+
+    def _code(self, name: str | Style) -> str:
+        """Through the app's filters, as Textual's own output goes. A border's style has been through them."""
+        widget = self._widget
+        segments = [Segment("x", widget.rich_style + (Style.parse(name) if isinstance(name, str) else name))]
+        for line_filter in widget.app._filters if isinstance(name, str) else ():
+            segments = (
+                line_filter.apply(segments, widget.background_colors[1]) if line_filter.enabled else segments
+            )
+        system = COLOR_SYSTEMS.get(widget.app.console.color_system or "", ColorSystem.STANDARD)
+        self._codes[name] = (
+            _RESET + (segments[0].style or Style()).render("x", color_system=system).partition("x")[0]
+        )
+        return self._codes[name]
