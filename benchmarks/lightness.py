@@ -112,12 +112,12 @@ def starting(*_: int) -> Iterator[Result]:
         for name, ours, theirs, words, limit, driver in (
             ("`gpus` / `nvitop -1`", ["gpus"], ["-1"], None, 0.8, {}),
             (
-                "the same, if PCIe queries take NVML's 20 ms",
+                "the same, on cards with no SM counter to wait for",
                 ["gpus"],
                 ["-1"],
                 None,
                 0.8,
-                {"STANDIN_PCIE_MS": "20"},
+                {"STANDIN_GPUS": ",".join(["a100"] * 8)},
             ),
             ("first frame / nvitop's", [], [], b"H100", 3, {}),
         ):

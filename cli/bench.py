@@ -2,24 +2,23 @@
 
 import argparse
 import contextlib
-import queue
 import sys
 import time
+from functools import partial
 
 from gputop_llm.cli import options
 from gputop_llm.cli.bench_export import SUFFIXES, bench_file, bench_json, bench_text
 from gputop_llm.cli.bench_plan import add_sweep_options, plan_bench
 from gputop_llm.cli.bench_session import BenchSession
-from gputop_llm.cli.display import add_display, prepare_display
+from gputop_llm.cli.display import add_display
 from gputop_llm.cli.export import export_paths, write_new
+from gputop_llm.cli.job_command import Events, JobCommand
 from gputop_llm.cli.journal import Journal
 from gputop_llm.cli.output import (
     EXIT_FAILED,
     EXIT_INTERRUPTED,
     EXIT_USAGE,
-    EXITS,
     StatusLine,
-    has_terminal,
     print_json,
     say,
 )
@@ -27,6 +26,7 @@ from gputop_llm.cli.server_options import add_server
 from gputop_llm.core import events as ev
 from gputop_llm.core.bench import NOT_RUN, BenchSnapshot
 from gputop_llm.core.bench_report import doing, time_left
+from gputop_llm.core.display import Display
 
 _EPILOG = """\
 With no list, the sweep is sized to take about a minute. With lists, every combination is measured.
@@ -50,7 +50,13 @@ def arguments() -> options.Parser:
     return parser
 
 
-def _follow(events: "queue.SimpleQueue[ev.Event]", session: BenchSession) -> None:
+def _show(session: BenchSession, display: Display) -> str:
+    from gputop_llm.tui.terminal import show_bench
+
+    return show_bench(session, display)
+
+
+def _follow(session: BenchSession, events: Events) -> None:
     with contextlib.closing(StatusLine()) as status:
         while not isinstance(events.get(), ev.BenchEnded):
             bench = session.snapshot()
@@ -75,27 +81,12 @@ def _status(bench: BenchSnapshot) -> int:
 
 def main(args: argparse.Namespace) -> int:
     plan, paths = plan_bench(args, options.load_request(args)), export_paths(args.export, SUFFIXES)
-    on_screen = has_terminal() and not args.json and not args.plain
-    events: queue.SimpleQueue[ev.Event] = queue.SimpleQueue()
-    with Journal("bench", args, saves=on_screen) as journal:
-        session, status = (
-            BenchSession(plan, listener=None if on_screen else events.put, journal=journal),
-            None,
+    command = JobCommand(args)
+    with Journal("bench", args, saves=command.on_screen) as journal:
+        session = BenchSession(plan, listener=command.listener, journal=journal)
+        status = command.see_through(
+            session, session.start, partial(_show, session), partial(_follow, session)
         )
-        try:
-            session.start()
-            if on_screen:
-                display = prepare_display(args)
-                from gputop_llm.tui.terminal import show_bench
-
-                status = EXITS[show_bench(session, display)]
-            else:
-                _follow(events, session)
-        except KeyboardInterrupt:
-            status = EXIT_INTERRUPTED
-        finally:
-            session.close()
-            session.wait()
         bench = session.snapshot()
         journal.add(ev.Ended(time.monotonic(), bench.stopped))
         try:

@@ -1,19 +1,18 @@
 """`gputop-llm race`: speed, memory and damage of several models, side by side."""
 
 import argparse
-import queue
 import sys
+from functools import partial
 
 from gputop_llm.cli import options
-from gputop_llm.cli.display import add_display, prepare_display
+from gputop_llm.cli.display import add_display
 from gputop_llm.cli.export import export_paths, write_new
+from gputop_llm.cli.job_command import Events, JobCommand
 from gputop_llm.cli.journal import Journal
 from gputop_llm.cli.output import (
     EXIT_FAILED,
     EXIT_INTERRUPTED,
     EXIT_USAGE,
-    EXITS,
-    has_terminal,
     print_json,
     say,
 )
@@ -23,6 +22,7 @@ from gputop_llm.cli.race_plan import DEFAULT_PROMPT, add_lane_options, plan_race
 from gputop_llm.cli.race_session import RaceSession
 from gputop_llm.cli.server_options import add_server
 from gputop_llm.core import events as ev
+from gputop_llm.core.display import Display
 from gputop_llm.core.race import RaceSnapshot
 
 _EPILOG = """\
@@ -50,7 +50,13 @@ def arguments() -> options.Parser:
     return parser
 
 
-def _follow(events: "queue.SimpleQueue[ev.Event]", labels: tuple[str, ...]) -> None:
+def _show(session: RaceSession, prompt: str, display: Display) -> str:
+    from gputop_llm.tui.terminal import show_race
+
+    return show_race(session, prompt, display)
+
+
+def _follow(labels: tuple[str, ...], events: Events) -> None:
     """Say what each lane is doing, until the race ends."""
     label, said = "", None
     while not isinstance(event := events.get(), ev.RaceEnded):
@@ -63,6 +69,14 @@ def _follow(events: "queue.SimpleQueue[ev.Event]", labels: tuple[str, ...]) -> N
                 said = label, stage
 
 
+def print_race(race: RaceSnapshot, as_json: bool) -> None:
+    if as_json:
+        print_json(race_json(race))
+    elif any(lane.run or lane.error for lane in race.lanes):
+        # Also after the screen closes, so that the result stays in the scrollback.
+        say(race_text(race), sys.stdout)
+
+
 def _status(race: RaceSnapshot) -> int:
     failures = [lane.snapshot.failure for lane in race.lanes if lane.snapshot.failure]
     if len(failures) == len(race.lanes) and all(failure.bad_input for failure in failures):
@@ -73,30 +87,20 @@ def _status(race: RaceSnapshot) -> int:
 def main(args: argparse.Namespace) -> int:
     plan = plan_race(args, options.load_request(args), race_settings(args))
     prompt, paths = read_prompt(args) or DEFAULT_PROMPT, export_paths(args.export, SUFFIXES)
-    on_screen = has_terminal() and not args.json and not args.plain
-    events: queue.SimpleQueue[ev.Event] = queue.SimpleQueue()
-    with Journal("race", args, saves=on_screen) as journal:
-        session, status = RaceSession(plan, listener=None if on_screen else events.put, journal=journal), None
-        try:
-            session.race(prompt)
-            if on_screen:
-                display = prepare_display(args)
-                from gputop_llm.tui.terminal import show_race
-
-                status = EXITS[show_race(session, prompt, display)]
-            else:
-                _follow(events, plan.labels)
-        except KeyboardInterrupt:
-            status = EXIT_INTERRUPTED
-        finally:
-            session.close()
-            session.wait()
+    command = JobCommand(args)
+    with Journal("race", args, saves=command.on_screen) as journal:
+        session = RaceSession(plan, listener=command.listener, journal=journal)
+        status = command.see_through(
+            session,
+            partial(session.race, prompt),
+            partial(_show, session, prompt),
+            partial(_follow, plan.labels),
+        )
         race = session.snapshot()
-        if args.json:
-            print_json(race_json(race))
-        elif any(lane.run or lane.error for lane in race.lanes):
-            # Also after the screen closes, so that the result stays in the scrollback.
-            say(race_text(race), sys.stdout)
-        for path in paths if status != EXIT_INTERRUPTED else ():
-            write_new(path, race_file(race, path.suffix.lower()))
+        try:
+            # First, since the terminal may be gone.
+            for path in paths if status != EXIT_INTERRUPTED else ():
+                write_new(path, race_file(race, path.suffix.lower()))
+        finally:
+            print_race(race, args.json)
     return status or _status(race)

@@ -26,19 +26,16 @@ class FleetGpu(Struct, frozen=True):
 class Fleet(Struct, frozen=True):
     gpus: tuple[FleetGpu, ...] = ()
     errors: tuple[str, ...] = ()
-    reads: int = 0
 
 
 class FleetState:
     def __init__(self) -> None:
         self._gpus: dict[tuple[str, str | None, str], tuple[float, FleetGpu]] = {}
         self._errors: dict[str, str | None] = {}
-        self._reads = 0
         self._view: Fleet | None = None
 
     def read(self, t: float, source: str, gpus: Iterable[FleetGpu], error: str | None) -> None:
         self._errors[source], self._view = error, None
-        self._reads += 1
         for row in gpus:
             # Two sources may report one GPU, under two names for its host.
             key = ("" if row.gpu.uuid else row.host, row.gpu.uuid, row.gpu.label)
@@ -50,9 +47,9 @@ class FleetState:
         self._gpus = {key: seen for key, seen in self._gpus.items() if t - seen[0] < FORGET_AFTER_S}
 
     def view(self) -> Fleet | None:
-        if self._reads and self._view is None:
+        if self._errors and self._view is None:
             rows = sorted((row for _, row in self._gpus.values()), key=_place)
-            self._view = Fleet(tuple(rows), tuple(filter(None, self._errors.values())), self._reads)
+            self._view = Fleet(tuple(rows), tuple(filter(None, self._errors.values())))
         return self._view
 
 

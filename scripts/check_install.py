@@ -1,7 +1,7 @@
-"""Installs the built wheel and the git URL outside the checkout, with pip, pipx and uv, and runs the main jobs.
+"""Installs the wheel and the git URL outside the checkout, with pip, pipx and uv, and runs the main jobs.
 
-Usage: check_install.py [PYTHON ...]. The git URL is this checkout's last commit. By default, it uses whichever of
-Python 3.10 to 3.13 are on the PATH.
+Usage: check_install.py [PYTHON ...]. The git URL is this checkout's last commit. By default, it uses
+whichever of Python 3.10 to 3.13 are on the PATH.
 """
 
 import json

@@ -1,4 +1,4 @@
-"""Seeded fuzzing of the parsers that we wrote, under a memory cap. Usage: python -m tests.fuzzing TARGET ROUNDS
+"""Seeded fuzzing of our parsers, under a memory cap. Usage: python -m tests.fuzzing TARGET ROUNDS
 
 A parser may accept its input or refuse it with a Problem. Anything else, and any slow round, is a fault.
 """
@@ -60,7 +60,7 @@ def mutate_json(data, draw):
         return mutate_bytes(data, draw) if draw.random() < 0.5 else b"\n".join(lines)
     for _ in range(draw.choice((1, 1, 3))):
         # By key first, or the long lists of layers would get all the attention.
-        key = draw.choice(sorted(set(re.findall(rb'"\w+": ?\[?(?=-?\d)', data))))
+        key = draw.choice(sorted(set(re.findall(rb'"\w+": ?\[?(?=-?\d)', data))) or [data[:1]])
         start = draw.choice([match.end() for match in re.finditer(re.escape(key), data)])
         if number := _NUMBER.match(data, start):
             data = data[:start] + draw.choice(_VALUES) + data[number.end() :]
@@ -144,7 +144,8 @@ def protocol(folder, draw):
 
 
 def chunk(folder, draw):
-    usage = '"usage":{"prompt_tokens":3,"completion_tokens":2,"prompt_time":0.5},"timings":{"cache_n":1,"prompt_n":2,"predicted_n":2,"predicted_ms":9.5}'
+    usage = '"usage":{"prompt_tokens":3,"completion_tokens":2,"prompt_time":0.5},'
+    usage += '"timings":{"cache_n":1,"prompt_n":2,"predicted_n":2,"predicted_ms":9.5}'
     reply = Reply(str)
     reply.stamps["sent"] = 0
     with contextlib.suppress(Problem):

@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from rich.cells import cell_len
 from textual import events
@@ -112,6 +112,22 @@ async def test_the_essentials_are_on_screen_at_every_usual_size(size):
         assert wanted in text
 
 
+def failed():
+    scene = streaming()
+    scene.emit(ev.Failed, "Something went wrong, for a reason that takes many words to give. " * 3)
+    return scene
+
+
+@pytest.mark.parametrize("scene", [streaming, monitoring, loading, failed])
+async def test_no_small_size_pushes_the_keys_off_the_screen(scene):
+    async with dashboard(scene()).run_test() as pilot:
+        for size in ((40, 12), (40, 16), (40, 20), (59, 21), (40, 22), (80, 12), (80, 22)):
+            await pilot.resize_terminal(*size)
+            await screen_text(pilot)
+            assert "f1 help" in (await screen_text(pilot)).splitlines()[-1], size
+            assert not pilot.app.screen.max_scroll_y, size
+
+
 async def test_every_screen_survives_resizing_down_to_nothing():
     async with dashboard(probed()).run_test(size=(160, 50)) as pilot:
         for key in ("f1", "f5", "f6", "f7", "f8", "f9", "ctrl+o"):
@@ -205,6 +221,7 @@ async def test_the_output_follows_the_tail_until_scrolled():
         assert "▌" in await screen_text(pilot)
 
 
+@example([" aa"], 2)
 @given(st.lists(st.text("ab 界\n", max_size=12)), st.integers(2, 20))
 def test_wrapping_in_pieces_loses_nothing_and_fits(pieces, width):
     wrapper = Wrapper(width)
@@ -225,6 +242,6 @@ import resource; resource.setrlimit(resource.RLIMIT_AS, (2**30, 2**30))
 from gputop_llm.tui.plot import plot
 bad = [float("nan"), float("inf"), -float("inf"), 1e300, -1e300, None, 1e6]
 for limits in [(0, 100), (0, 0), (0, float("inf")), (0, float("nan"))]:
-    assert len(plot(tuple([*enumerate(bad), *((x, 1) for x in bad)]), 40, 5, (0, 9), limits, True)) == 5
+    assert len(plot(tuple([*enumerate(bad), *((x, 1) for x in bad)]), 40, 5, (0, 9), limits)) == 5
 """
     assert subprocess.run([sys.executable, "-c", code], timeout=60).returncode == 0

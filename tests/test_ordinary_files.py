@@ -1,20 +1,26 @@
 """Settings, odd paths, split models, limits, fuzzing and completion."""
 
 import os
+import shutil
 import subprocess
 import sys
 
+import msgspec
 import pytest
 
-from gputop_llm.cli import dashboard
+from gputop_llm.cli import dashboard, fit
+from gputop_llm.cli.device_files import with_devices
 from gputop_llm.cli.main import COMMANDS
+from gputop_llm.cli.measurements import stored_measurements
 from gputop_llm.cli.settings import apply_settings
 from gputop_llm.core.commands import Generate
 from gputop_llm.core.errors import BadInput
 from gputop_llm.models.chat import ChatTemplate
 from gputop_llm.models.outline import local_outline
+from gputop_llm.sensors.catalogue import cards
 from tests.fuzzing import TARGETS
 from tests.support import cli, cli_json, run, variant
+from tests.test_recording import V1, assert_holds
 
 
 @pytest.fixture
@@ -42,6 +48,26 @@ def test_a_flag_beats_a_variable_which_beats_the_file(settings, monkeypatch, enc
         True,
         False,
     )
+
+
+def test_settings_devices_and_measurements_of_version_1_open_whole(settings, monkeypatch, tmp_path):
+    stated = msgspec.toml.decode(text := (V1 / "settings.toml").read_text())
+    read = vars(settings(text))
+    apply_settings(parser := fit.arguments())
+    read |= vars(parser.parse_args(["llama-3-8b"])) | {"context": read["context"]}
+    assert stated.pop("version") == 1 and {name: read[name] for name in stated} == stated
+
+    known, added = (
+        card
+        for card in with_devices(list(cards()), str(V1 / "devices.csv"))
+        if card.name in ("RTX 3090", "My card")
+    )
+    assert (known.price_usd, known.bandwidth, added.bandwidth, added.hourly_usd) == (700, 936e9, 1200e9, 0.6)
+
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    shutil.copy(V1 / "measurements.json", tmp_path / "gputop-llm")
+    stored = msgspec.json.decode((V1 / "measurements.json").read_bytes())["measurements"]
+    assert_holds(msgspec.to_builtins(stored_measurements()), stored)
 
 
 @pytest.mark.parametrize(

@@ -19,6 +19,7 @@ from gputop_llm.core.verdict import Roofline, from_counting
 from gputop_llm.models.folder import ModelFolder
 from gputop_llm.models.folder_shape import folder_shape
 from gputop_llm.tui import draw_analysis, draw_charts, draw_devices, draw_runs, draw_verdict
+from gputop_llm.tui.look import spans
 from tests.scenes import GIB, HOST, PID, Scene, gpu, model
 
 
@@ -320,4 +321,6 @@ def test_nothing_odd_gives_nan_a_crash_or_a_verdict_without_evidence(
             == (phase["ceiling_fraction"] is None)
         )
     for draw in DRAWINGS:
-        assert not any("nan" in line.plain.split() for line in draw(snapshot, *size).lines)
+        assert not any(
+            "nan" in text.split() for line in draw(snapshot, *size).lines for text, _ in spans(line)
+        )

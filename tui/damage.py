@@ -7,7 +7,6 @@ from typing import ClassVar, NamedTuple
 from rich.text import Text
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
-from textual.widgets import Footer
 
 from gputop_llm.core.quality import Choices
 from gputop_llm.core.race import Lane, RaceSnapshot
@@ -67,10 +66,11 @@ def answer(chosen: Selection | None, width: int, height: int) -> Drawing:
 
 
 def _choice_rows(name: str, choices: Choices, width: int) -> list[Text]:
-    bar = max(1, min(30, width - 27))
+    words = min(17, width // 2)
+    bar = max(1, min(30, width - words - 10))
     rows = (
         Text.assemble(
-            cell(Text(f'"{_visible(piece)}"'), 17),
+            cell(Text(f'"{_visible(piece)}"'), words),
             " ",
             look.bar(chance, bar, look.ACCENT, "━"),
             f"{percent(chance):>5}",
@@ -114,7 +114,7 @@ class Damage(LiveScreen):
 
     def compose(self) -> ComposeResult:
         yield from self._panels
-        yield Footer(compact=True, show_command_palette=False)
+        yield from self.bottom_rows()
 
     def _selection(self) -> Selection | None:
         race = self._source()

@@ -38,6 +38,7 @@ def _flags(snapshot: Snapshot) -> dict[str, bool]:
         "no_run": snapshot.run is None,
         "no_turns": not snapshot.turns,
         "no_runs": not snapshot.runs,
+        "failed": snapshot.failure is not None,
         "server": bool(snapshot.model and snapshot.model.server),
     }
 
@@ -146,12 +147,14 @@ class Dashboard(LiveScreen):
 
     def _draw_devices(self, snapshot: Snapshot, width: int, _: int) -> Drawing:
         height = self.app.size.height
-        watching = snapshot.model and snapshot.model.server and not snapshot.turns
-        rows = (
-            height - (7 if height < 22 else 11)
-            if snapshot.status == "empty"
-            else max(2, height - 17 if watching else (height - 15) // 3)
-        )
+        model, tiny, short = snapshot.model, height < 22, height < 20
+        if snapshot.status == "empty":
+            rows = height - (5 if short else 9 if tiny else 11)
+        elif model and model.server and not snapshot.turns:
+            rows = height - (10 if short else 13 if tiny else 17)
+        else:
+            rows = (height - 15) // 3
+        rows = max(1 if height < 16 else 2, rows)
         return draw_devices.devices(snapshot, width, rows)
 
     def tick(self) -> None:
@@ -159,7 +162,7 @@ class Dashboard(LiveScreen):
         if snapshot is self._shown:
             return
         self._shown = snapshot
-        self._panels = self._panels or [panel for panel in self.query(Panel) if panel is not self.replay_bar]
+        self._panels = self._panels or list(self.query(Panel).exclude("#replay, #keys"))
         empty = snapshot.status == "empty"
         self.set_flags(**_flags(snapshot))
         if self.replay_bar is None and (self._prompt.disabled != empty or not (empty or self.focused)):
@@ -182,7 +185,7 @@ class Dashboard(LiveScreen):
             panel.show(snapshot)
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        """With no model, the footer drops the keys that need one."""
+        """With no model, the key bar drops the keys that need one."""
         possible = action not in ("stop", "rerun", "explain", "probe") or not self._prompt.disabled
         return possible and super().check_action(action, parameters)
 

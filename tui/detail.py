@@ -6,7 +6,6 @@ from typing import ClassVar, Generic
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import VerticalScroll
-from textual.widgets import Footer
 
 from gputop_llm.tui.live import LiveScreen
 from gputop_llm.tui.panel import Draw, Drawing, Panel, Shown
@@ -24,7 +23,7 @@ class Detail(LiveScreen, Generic[Shown]):
 
     def compose(self) -> ComposeResult:
         yield VerticalScroll(*self._panels)
-        yield Footer(compact=True, show_command_palette=False)
+        yield from self.bottom_rows()
 
     def _sized(self, draw: Draw[Shown]) -> Draw[Shown]:
         """These panels are as tall as their drawings, so a drawing gets its share of the screen instead."""

@@ -135,14 +135,15 @@ def devices(snapshot: Snapshot, width: int, height: int) -> Drawing:
     host = _host_row(sample.host, snapshot, width)
     apart = " of this machine, not the server's" if snapshot.model and snapshot.model.elsewhere else ""
     if not sample.gpus:
-        return Drawing([host, cell(muted(f"No GPU: {sample.no_gpu_reason}."), width)], f"Devices{apart}")
+        lines: list[Text | Spans] = [host, cell(muted(f"No GPU: {sample.no_gpu_reason}."), width)]
+        return Drawing(lines[:height], f"Devices{apart}")
     ours = snapshot.model.gpus if snapshot.model else ()
     ranked = sorted(sample.gpus, key=lambda gpu: (gpu.uuid not in ours, not gpu.fault))
     kept = ranked[: max(1, height - 1)]
     shown = sorted(kept, key=lambda gpu: (gpu.index, gpu.mig_slice is not None, gpu.mig_slice))
     title = "GPUs" if len(shown) == len(ranked) else f"{len(shown)} of {len(ranked)} GPUs"
     return Drawing(
-        [*_rows(snapshot, shown, width), host],
+        [*_rows(snapshot, shown, width), host][:height],
         title + apart + ("  * the model" if ours else "") + "  F8 for more",
     )
 

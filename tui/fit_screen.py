@@ -26,7 +26,8 @@ _TYPING_S = 0.7
 # By row: each field's flag and what it means when empty.
 _FORM = (
     {"model": "llama-3-8b", "quant": "its own", "gpu": "all"},
-    {"context": "4096", "batch": "1", "kv": "f16", "count": "1", "split": "layer", "price": "launch"},
+    {"context": "4096", "batch": "1", "kv": "f16"},
+    {"count": "1", "split": "layer", "price": "launch"},
 )
 
 
@@ -81,10 +82,12 @@ class FitScreen(LiveScreen):
 
     def compose(self) -> ComposeResult:
         yield self._panels[0]
-        for row in _FORM:
-            yield Horizontal(
-                *(part for name in row for part in (Label(name), self._fields[name])), classes="form"
-            )
+        first, *rest = (
+            Horizontal(*(part for name in row for part in (Label(name), self._fields[name])), classes="form")
+            for row in _FORM
+        )
+        yield first
+        yield Container(*rest, id="fit-form")
         yield Container(self._panels[1], Container(*self._panels[2:], id="fit-side"), id="fit-body")
         yield from self.bottom_rows()
 

@@ -70,15 +70,14 @@ def help_page(bindings: Iterable[object], width: int, terms: Sequence[tuple[str,
         for binding in bindings
         if isinstance(binding, Binding) and binding.tooltip
     ]
-    lines = look.named_rows(rows, width, 19)
-    lines.append(Text())
+    name_width = 19 if width >= 60 else 16
+    lines = [*look.named_rows(rows, width, name_width), Text()]
     for bound, meaning in _MEANINGS.items():
-        lines.append(
-            Text.assemble(
-                (f"{look.LETTERS[bound]} {bound + '-bound':<17}", f"bold {look.COLOURS[bound]}"), meaning
-            )
-        )
-    return Drawing([*lines, *look.named_rows(terms, width, 19)], "Help")
+        name = f"{look.LETTERS[bound]} {bound}" + "-bound" * (width >= 60)
+        first, *more = look.named_rows([(name, meaning)], width, name_width)
+        first.stylize(f"bold {look.COLOURS[bound]}", 0, name_width)
+        lines += [first, *more]
+    return Drawing([*lines, *look.named_rows(terms, width, name_width)], "Help")
 
 
 def help_screen(screen: LiveScreen, terms: Sequence[tuple[str, str]], *first: object) -> Detail[None]:

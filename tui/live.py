@@ -8,9 +8,10 @@ from textual.containers import Horizontal
 from textual.message import Message
 from textual.screen import Screen
 from textual.widget import Widget
-from textual.widgets import Footer, Label
+from textual.widgets import Label
 
 from gputop_llm.core.errors import Problem
+from gputop_llm.tui.key_bar import KeyBar
 
 
 class Stirred(Message):
@@ -36,7 +37,7 @@ class LiveScreen(Screen[None]):
             yield self.replay_bar
         elif prompt is not None:
             yield Horizontal(Label("> "), prompt, id="prompt-row")
-        yield Footer(compact=True, show_command_palette=False)
+        yield KeyBar()
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         return self.replay_bar is None or action not in self.LIVE_ONLY
@@ -76,6 +77,7 @@ class LiveScreen(Screen[None]):
             "roomy": roomy,
             "wide": roomy and width >= 150 and height >= 46,
             "tiny": height < 22 or width < 60,
+            "short": height < 20,
         }
 
     def on_resize(self) -> None:

@@ -34,7 +34,6 @@ THEME = Theme(
     surface="#0d1017",
     panel="#1b2030",
     error=BAD,
-    variables={"footer-key-foreground": ACCENT, "footer-description-foreground": MUTED},
 )
 _CONSOLE = Console()
 

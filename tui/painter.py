@@ -23,8 +23,8 @@ _WORTH_A_MOVE = 5
 _RESET = "\x1b[0m"
 # All but Latin, Greek, Cyrillic and the marks that panels are drawn with.
 _MAYBE_NOT_ONE_CELL = re.compile(
-    "[^ "
-    "-~\\xa0-\\xac\\xae-\\u02af\\u0370-\\u0482\\u2010-\\u2027\\u2190-\\u22ff\\u2500-\\u25fc\\u2800-\\u28ff]"
+    "[^ -~\\xa0-\\xac\\xae-\\u02af\\u0370-\\u0482\\u2010-\\u2027\\u2190-\\u22ff"
+    "\\u2500-\\u25fc\\u2800-\\u28ff]"
 )
 
 
@@ -84,13 +84,14 @@ class Painter:
                 for at, (was, mark, old_style, style) in enumerate(zip(before, after, were, are, strict=True))
                 if was != mark or (old_style != style and (mark != " " or "reverse" in f"{old_style}{style}"))
             ]
-        out, cursor = self._out, -width
+        out, cursor = self._out, -_WORTH_A_MOVE
         for at in changed:
             if at - cursor >= _WORTH_A_MOVE or any(style != self._style for style in are[cursor:at]):
                 out.append(f"\x1b[{y + 1};{x + at + 1}H" if cursor < 0 else f"\x1b[{at - cursor}C")
                 cursor = at
+            out.append(after[cursor:at])
             self._use(are[at])
-            out.append(after[cursor : at + 1])
+            out.append(after[at])
             cursor = at + 1
         return True
 

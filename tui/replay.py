@@ -41,7 +41,8 @@ def replay_bar(playback: Playback, width: int, height: int) -> Drawing:
     )
     notes = Text(one_line(", ".join(playback.notes)), f"bold {look.BAD}")
     date = look.muted(one_line(playback.date.replace("T", " ").replace("Z", " UTC")))
-    right = look.fit(filter(None, [notes, date]), width - left.cell_len - 10, "  ")
+    spare = width - left.cell_len - 10
+    right = look.fit(filter(None, [notes, date]), spare, "  ") if notes or date.cell_len <= spare else Text()
     room = max(4, width - left.cell_len - right.cell_len - 2)
     bar = look.bar(
         playback.position_s / playback.length_s if playback.length_s else 1, room, look.ACCENT, "━"

@@ -15,7 +15,7 @@ class Wrapper:
         self.lines = [""]
         # Plain text of short words, which is nearly all of it, is wrapped by one expression.
         self._long_word = re.compile(f"[^ ]{{{self._width + 1}}}")
-        self._row = re.compile(f".{{1,{self._width}}}(?: +|$)")
+        self._row = re.compile(f"(?=.).{{0,{self._width}}}(?: +|$)")
 
     def feed(self, text: str) -> None:
         # Only the last line can still change: its last word may be unfinished.

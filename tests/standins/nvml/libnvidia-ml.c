@@ -262,11 +262,7 @@ int nvmlGpmMetricsGet(GpmQuery *query) {
 #define GIVES(call, value) int nvmlDeviceGet##call(Device *d, uint *out) { *out = value; return OK; }
 #define LACKS(call) int nvmlDeviceGet##call(Device *d) { return UNSUPPORTED; }
 int nvmlSystemGetCudaDriverVersion(int *out) { *out = 13000; return OK; }
-int nvmlDeviceGetPcieThroughput(Device *d, int counter, uint *out) {
-    usleep(1000 * setting("STANDIN_PCIE_MS", 0)); /* The real call counts for 20 ms. */
-    *out = 1000;
-    return OK;
-}
+int nvmlDeviceGetPcieThroughput(Device *d, int counter, uint *out) { *out = 1000; return OK; }
 int nvmlDeviceGetCudaComputeCapability(Device *d, int *major, int *minor) { *major = 9, *minor = 0; return OK; }
 int nvmlDeviceGetGraphicsRunningProcesses_v3(Device *d, uint *size) { *size = 0; return OK; }
 GIVES(Index, d->index) GIVES(PowerManagementLimit, d->kind->limit_watts * 1000) GIVES(PerformanceState, 0)
