@@ -14,14 +14,7 @@ from gputop_llm.cli.display import add_display
 from gputop_llm.cli.export import export_paths, write_new
 from gputop_llm.cli.job_command import Events, JobCommand
 from gputop_llm.cli.journal import Journal
-from gputop_llm.cli.output import (
-    EXIT_FAILED,
-    EXIT_INTERRUPTED,
-    EXIT_USAGE,
-    StatusLine,
-    print_json,
-    say,
-)
+from gputop_llm.cli.output import EXIT_FAILED, EXIT_INTERRUPTED, EXIT_USAGE, StatusLine, print_json, say
 from gputop_llm.cli.server_options import add_server
 from gputop_llm.core import events as ev
 from gputop_llm.core.bench import NOT_RUN, BenchSnapshot

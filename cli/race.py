@@ -9,13 +9,7 @@ from gputop_llm.cli.display import add_display
 from gputop_llm.cli.export import export_paths, write_new
 from gputop_llm.cli.job_command import Events, JobCommand
 from gputop_llm.cli.journal import Journal
-from gputop_llm.cli.output import (
-    EXIT_FAILED,
-    EXIT_INTERRUPTED,
-    EXIT_USAGE,
-    print_json,
-    say,
-)
+from gputop_llm.cli.output import EXIT_FAILED, EXIT_INTERRUPTED, EXIT_USAGE, print_json, say
 from gputop_llm.cli.prompt import read_prompt
 from gputop_llm.cli.race_export import SUFFIXES, race_file, race_json, race_text
 from gputop_llm.cli.race_plan import DEFAULT_PROMPT, add_lane_options, plan_race, race_settings
