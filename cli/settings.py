@@ -38,7 +38,7 @@ def _from_file(file: Path) -> dict[str, object]:
         raise BadInput(
             f"{file} is not a valid settings file ({error}). Write lines such as: interval = 2"
         ) from None
-    if (version := stated.pop("version", VERSION)) != VERSION:
+    if (version := str(stated.pop("version", VERSION))) != str(VERSION):
         raise BadInput(
             f"{file} is of version {version}, and this release reads {VERSION}. Upgrade gputop-llm."
         )

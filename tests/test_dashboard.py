@@ -118,7 +118,13 @@ def failed():
     return scene
 
 
-@pytest.mark.parametrize("scene", [streaming, monitoring, loading, failed])
+def failed_to_load():
+    scene = monitoring()
+    scene.emit(ev.Failed, "There is no such model, for a reason that takes many words. " * 3, True, True)
+    return scene
+
+
+@pytest.mark.parametrize("scene", [streaming, monitoring, loading, failed, failed_to_load])
 async def test_no_small_size_pushes_the_keys_off_the_screen(scene):
     async with dashboard(scene()).run_test() as pilot:
         for size in ((40, 12), (40, 16), (40, 20), (59, 21), (40, 22), (80, 12), (80, 22)):

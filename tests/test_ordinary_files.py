@@ -39,7 +39,7 @@ def settings(monkeypatch, tmp_path):
 def test_a_flag_beats_a_variable_which_beats_the_file(settings, monkeypatch, encoding):
     monkeypatch.setenv("GPUTOP_LLM_THREADS", "3")
     monkeypatch.setenv("GPUTOP_LLM_CONTEXT", "64")
-    text = "version = 1\ninterval = 2\nthreads = 9\nlow-bandwidth = true\nascii = false\nyears = 5\n"
+    text = "version = '1'\ninterval = 2\nthreads = 9\nlow-bandwidth = true\nascii = false\nyears = 5\n"
     args = settings(text, "--context", "128", encoding=encoding)
     assert (args.interval, args.threads, args.context, args.low_bandwidth, args.ascii) == (
         2,

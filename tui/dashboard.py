@@ -133,7 +133,7 @@ class Dashboard(LiveScreen):
                 yield Panel(draw_analysis.timeline, "timeline", _verdicts)
                 yield Panel(draw_devices.memory, "memory", _sampled)
         yield Panel(partial(draw_runs.runs, most=3), "runs", lambda snapshot: snapshot.runs[-1:])
-        yield Panel(self._draw_devices, "devices", _sampled)
+        yield Panel(self._draw_devices, "devices", lambda snapshot: (_sampled(snapshot), snapshot.failure))
         yield Panel(
             draw_verdict.message,
             "message",
@@ -149,7 +149,7 @@ class Dashboard(LiveScreen):
         height = self.app.size.height
         model, tiny, short = snapshot.model, height < 22, height < 20
         if snapshot.status == "empty":
-            rows = height - (5 if short else 9 if tiny else 11)
+            rows = height - (5 if short else 11) - (3 if snapshot.failure else 0)
         elif model and model.server and not snapshot.turns:
             rows = height - (10 if short else 13 if tiny else 17)
         else:

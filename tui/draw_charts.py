@@ -76,6 +76,8 @@ def _title(name: str, reading: str, snapshot: Snapshot, width: int, scoped: bool
     devices = snapshot.scope.devices
     where = f"  {devices}" if scoped and width >= _WIDE and devices.startswith("GPU") else ""
     name = f"local {name}" if scoped and snapshot.scope.unrelated else name
+    if scoped and len(name) + len(reading) + 3 > width:
+        name = name.partition(" ")[0]  # A figure must never be cut; its unit tells the rest.
     return Text.assemble((f"{name} ", MUTED), (reading, f"bold {TEXT}"), (where, MUTED))
 
 

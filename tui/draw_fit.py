@@ -80,7 +80,7 @@ def details(view: FitView, width: int, height: int) -> Drawing:
         return Drawing([])
     rows = [*words.details(row, report.tariff), *(("note", note) for note in report.notes)]
     if height > 12:
-        rows.append(("costs", words.tariff_text(report.tariff)))
+        rows.append(("basis", words.tariff_text(report.tariff)))
     title = Text.assemble(
         (one_line(report.label(row)), f"bold {look.TEXT}"),
         ("  fits", look.GOOD) if row.fits else ("  does not fit", look.BAD),

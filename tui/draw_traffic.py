@@ -15,6 +15,8 @@ from gputop_llm.tui.panel import Drawing
 
 # The panel keeps this height whatever it says, so that the screen does not jump.
 _FULL_LINES = 6
+# Below this, the missing figures would crowd out the reason why they are missing.
+_NARROW = 58
 
 
 def _flowed(parts: list[Text], width: int) -> list[Text]:
@@ -34,16 +36,21 @@ def traffic(snapshot: Snapshot, width: int, height: int) -> Drawing:
         return Drawing([], title)
     if phase:
         title = Text.assemble(title, " ", look.badge(phase.verdict.bound))
+    known = (
+        [figure(text, name=name) for name, text in figures(seen) if not text.startswith(MISSING)]
+        if seen
+        else []
+    )
     if seen is None:
         lines = [muted("Reading its counters.")]
     elif seen.error:
         title.append("  lost; reconnecting", f"bold {look.BAD}")
         lines = look.wrap(seen.error, width, look.BAD)
     elif snapshot.run:
-        known = [figure(text, name=name) for name, text in figures(seen) if not text.startswith(MISSING)]
         lines = [look.fit(known, width, "  ") if known else look.cell(muted(seen.missing or ""), width)]
     else:
-        lines = _flowed([figure(text, name=name) for name, text in figures(seen)], width)
+        every = [figure(text, name=name) for name, text in figures(seen)]
+        lines = list(filter(None, _flowed(every if width >= _NARROW else known, width)))
         words = (
             "Idle."
             if seen.running == 0
