@@ -4,12 +4,15 @@ import os
 import queue
 import subprocess
 import sys
+from types import SimpleNamespace
 
+import pynvml
 import pytest
 
 from gputop_llm.core.model import Rates
 from gputop_llm.core.readings import Gpu
 from gputop_llm.engines.roofs import find_gpu
+from gputop_llm.sensors import nvml_calls
 from gputop_llm.sensors.catalogue import cards, find_card
 from gputop_llm.sensors.host import HostSensor, PackagePower
 from gputop_llm.sensors.sampler import Sampler
@@ -136,6 +139,29 @@ def test_an_unsupported_reading_is_asked_for_once(monkeypatch, tmp_path):
     ticks("for _ in range(5): nvml.read()")
     calls = (tmp_path / "calls").read_text().splitlines()
     assert "field 138" in calls and len(calls) == len(set(calls))
+
+
+def test_a_denied_reading_is_retried_slowly(monkeypatch):
+    asked, now = [], 0
+
+    def deny():
+        asked.append(now)
+        raise pynvml.NVMLError(pynvml.NVML_ERROR_NO_PERMISSION)
+
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetPowerUsage", deny)
+    monkeypatch.setattr(nvml_calls, "time", SimpleNamespace(monotonic=lambda: now))
+    call = nvml_calls.Calls()
+    while now < 70:
+        assert call("DeviceGetPowerUsage") is None
+        now += 1
+    assert asked == [0, 30, 60]
+
+
+def test_gpm_waits_for_its_gap_and_no_tick_waits_for_pcie(monkeypatch):
+    monkeypatch.setenv("STANDIN_GPUS", "h100,a100")
+    code = "import pynvml, time; pynvml.nvmlDeviceGetPcieThroughput = lambda *_: print('blocking')\n"
+    code += "for rest in (0, 0.2, 0, 0.2): time.sleep(rest); print(nvml.read()[0].sm_pct)"
+    assert ticks(code) == ["None", "62.0", "62.0", "62.0"]
 
 
 def test_a_gpu_lost_in_mid_run_spares_the_others_and_can_return(monkeypatch, tmp_path):

@@ -1,6 +1,7 @@
 """The whole dashboard on a real pseudo-terminal, with a real model."""
 
 import signal
+import time
 
 import psutil
 import pytest
@@ -30,7 +31,7 @@ def test_a_prompt_a_dead_worker_a_bad_model_and_a_new_one(smol):
         assert "Paris" in terminal.text
 
 
-@pytest.mark.parametrize("route", ["ctrl+c", "SIGTERM", "SIGHUP", "SIGKILL", "hang-up"])
+@pytest.mark.parametrize("route", ["ctrl+c", "SIGTERM", "SIGHUP", "SIGKILL", "hang-up", "stalled hang-up"])
 def test_quitting_by_any_route_ends_the_worker(smol, route):
     with Terminal(
         [*PROGRAM, str(smol), "-p", "Hi", "--ignore-eos", "--max-tokens", "4000", *QUICK]
@@ -40,14 +41,17 @@ def test_quitting_by_any_route_ends_the_worker(smol, route):
         (worker,) = program.children()
         if route == "ctrl+c":
             terminal.type(b"\x03")
-        elif route == "hang-up":
+        elif route.endswith("hang-up"):
+            for _ in range(60 * route.startswith("stalled")):
+                terminal.type(b"\x0c")  # Redraws that nothing reads, until the event loop blocks.
+                time.sleep(0.05)
             terminal.hang_up()
         else:
             program.send_signal(getattr(signal, route))
-        if route != "hang-up":
+        if not route.endswith("hang-up"):
             terminal.drain(5)
         assert ends_soon(worker) and ends_soon(program)
-        if route not in ("SIGKILL", "hang-up"):
+        if route in ("ctrl+c", "SIGTERM", "SIGHUP"):
             assert LEAVE_ALTERNATE_SCREEN in terminal.output and b"Traceback" not in terminal.output
             assert terminal.process.wait() == (0 if route == "ctrl+c" else 130)
 
