@@ -21,6 +21,8 @@ from benchmarks.terminal import Terminal
 
 SIZE = (160, 50)
 _DRIVER = Path(__file__).parents[1] / "tests/standins/nvml/libnvidia-ml.c"
+# Both programs show it for every GPU, whereas nvitop may leave the names out.
+_POWER_LIMIT = "700"
 _HOUR, _DAY = 3600, 24 * 3600
 
 
@@ -83,7 +85,7 @@ def monitoring(*_: int) -> Iterator[Result]:
         Terminal([rival("nvitop"), "--interval", "1"], *SIZE, env) as theirs,
     ):
         for terminal in (ours, theirs):
-            terminal.wait_for(lambda text: text.count("H100") >= 8)
+            terminal.wait_for(lambda text: text.count(_POWER_LIMIT) >= 8)
         costs([ours, theirs], 120)  # Until the charts are full, and so cost the most.
         we, they = costs([ours, theirs], 40)
     yield at_most(
@@ -103,6 +105,7 @@ def _seconds_until(command: list[str], env: dict[str, str], words: bytes | None)
     with Terminal(command, *SIZE, env) as terminal:
         while terminal.process.poll() is None and not (words and words in terminal.output):
             terminal.drain(0.002)
+            assert time.perf_counter() - started < 60, terminal.text
         assert words in terminal.output if words else terminal.process.returncode == 0, terminal.text
         return time.perf_counter() - started
 
@@ -119,7 +122,7 @@ def starting(*_: int) -> Iterator[Result]:
                 0.8,
                 {"STANDIN_GPUS": ",".join(["a100"] * 8)},
             ),
-            ("first frame / nvitop's", [], [], b"H100", 3, {}),
+            ("first frame / nvitop's", [], [], _POWER_LIMIT.encode(), 3, {}),
         ):
             turns = [
                 [

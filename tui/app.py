@@ -40,10 +40,14 @@ class GputopApp(App[None]):
         if display.colour:
             self.register_theme(THEME)
             self.theme = THEME.name
+            self.stylesheet.set_variables(self.get_css_variables())
         if display.colour and display.light:
             from gputop_llm.tui.light import LightColours
 
             self._filters.append(LightColours())
+
+    def refresh_css(self, animate: bool = True) -> None:
+        """The theme never changes, and Textual would parse every style again before the first frame."""
 
     def get_default_screen(self) -> LiveScreen:
         return self._home

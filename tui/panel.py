@@ -98,6 +98,12 @@ class Panel(Widget, Generic[Shown]):
     def get_content_height(self, container: Size, viewport: Size, width: int) -> int:
         return len(self._drawn(*self._latest, width, viewport.height).lines) if width and self._latest else 0
 
+    def render_lines(self, crop: Region) -> list[Strip]:
+        # Textual paints a new layout before it announces the sizes, which would give a frame of empty panels.
+        if self.content_region != self._place:
+            self.on_resize()
+        return super().render_lines(crop)
+
     def render_line(self, y: int) -> Strip:
         # Every segment needs a style: Textual's NO_COLOR filter crashes on one without.
         lines, base = self._drawing.lines, self.rich_style
