@@ -129,7 +129,7 @@ def starting(*_: int) -> Iterator[Result]:
                     _seconds_until(command, env | driver, words)
                     for command in ([*PROGRAM, *ours], [rival("nvitop"), *theirs])
                 ]
-                for _ in range(15)
+                for _ in range(45)
             ]
             we, they = map(statistics.median, zip(*turns, strict=True))
             yield at_most(

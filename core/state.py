@@ -238,6 +238,9 @@ class State:
             return
         run = self._tally.view(reason)
         self._turns[-1] = Turn(run.prompt, run.answer, run.reasoning)
+        if self._runs and (last := self._runs[-1]).spread:
+            # Only the latest run's is ever drawn, and a hundred would be most of a long sitting's memory.
+            self._runs[-1] = replace(last, spread=replace(last.spread, timeline=()))
         self._runs.append(run)
         self._extend_trail(run.decode)
         # A run shorter than the sampling interval still gets its point on the charts.

@@ -132,3 +132,12 @@ def test_the_fold_takes_events_in_any_order(events):
         state.apply(event)
         snapshot = state.snapshot()
         assert (snapshot.model is None) == (snapshot.status in ("empty", "loading"))
+
+
+def test_only_the_latest_run_keeps_its_timeline():
+    scene = Scene(model())
+    for _ in range(3):
+        scene.run(30, 100.0)
+    runs = scene.snapshot().runs
+    assert [len(run.spread.timeline) for run in runs] == [0, 0, 29]
+    assert runs[0].spread.median_s == pytest.approx(runs[2].spread.median_s)
