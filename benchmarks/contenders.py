@@ -1,11 +1,13 @@
 """The three ways to run one model that `make bench` compares."""
 
+import io
 import json
 import os
 import re
 import subprocess
 import sys
 import time
+from contextlib import redirect_stderr
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +28,8 @@ def _quiet(*_: object, **__: object) -> None:
 
 
 def model_file(model: str, quant: str) -> Path:
-    return gguf_file(locate(parse_spec(f"{model}:{quant}"), _quiet, _quiet), _quiet)
+    with redirect_stderr(io.StringIO()):  # Quantizing prints a line per tensor.
+        return gguf_file(locate(parse_spec(f"{model}:{quant}"), _quiet, _quiet), _quiet)
 
 
 def flags(threads: int, tokens: int) -> list[str]:

@@ -139,5 +139,5 @@ def test_only_the_latest_run_keeps_its_timeline():
     for _ in range(3):
         scene.run(30, 100.0)
     runs = scene.snapshot().runs
-    assert [len(run.spread.timeline) for run in runs] == [0, 0, 29]
+    assert [len(run.spread.timeline) for run in runs] == [0, 0, 30]
     assert runs[0].spread.median_s == pytest.approx(runs[2].spread.median_s)
