@@ -147,7 +147,7 @@ class Dashboard(LiveScreen):
 
     def _draw_devices(self, snapshot: Snapshot, width: int, _: int) -> Drawing:
         height = self.app.size.height
-        model, tiny, short = snapshot.model, height < 22, height < 20
+        model, tiny, short = snapshot.model, height < 22, self.size_flags()["short"]
         if snapshot.status == "empty":
             rows = height - (5 if short else 11) - (3 if snapshot.failure else 0)
         elif model and model.server and not snapshot.turns:

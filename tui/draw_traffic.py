@@ -3,6 +3,7 @@
 from rich.text import Text
 
 from gputop_llm.core.advice import no_verdict
+from gputop_llm.core.events import Traffic
 from gputop_llm.core.explain import evidence
 from gputop_llm.core.state import Snapshot
 from gputop_llm.core.text import one_line
@@ -20,12 +21,21 @@ _NARROW = 58
 
 
 def _flowed(parts: list[Text], width: int) -> list[Text]:
-    lines = [Text()]
+    lines: list[Text] = []
     for part in parts:
-        if lines[-1] and lines[-1].cell_len + 2 + part.cell_len > width:
-            lines.append(Text())
-        lines[-1] = Text.assemble(lines[-1], "  " if lines[-1] else "", part)
+        if lines and lines[-1].cell_len + 2 + part.cell_len <= width:
+            lines[-1] = Text.assemble(lines[-1], "  ", part)
+        else:
+            lines.append(part)
     return lines
+
+
+def _figures(seen: Traffic, with_missing: bool) -> list[Text]:
+    return [
+        figure(text, name=name)
+        for name, text in figures(seen)
+        if with_missing or not text.startswith(MISSING)
+    ]
 
 
 def traffic(snapshot: Snapshot, width: int, height: int) -> Drawing:
@@ -36,21 +46,16 @@ def traffic(snapshot: Snapshot, width: int, height: int) -> Drawing:
         return Drawing([], title)
     if phase:
         title = Text.assemble(title, " ", look.badge(phase.verdict.bound))
-    known = (
-        [figure(text, name=name) for name, text in figures(seen) if not text.startswith(MISSING)]
-        if seen
-        else []
-    )
     if seen is None:
         lines = [muted("Reading its counters.")]
     elif seen.error:
         title.append("  lost; reconnecting", f"bold {look.BAD}")
         lines = look.wrap(seen.error, width, look.BAD)
     elif snapshot.run:
+        known = _figures(seen, with_missing=False)
         lines = [look.fit(known, width, "  ") if known else look.cell(muted(seen.missing or ""), width)]
     else:
-        every = [figure(text, name=name) for name, text in figures(seen)]
-        lines = list(filter(None, _flowed(every if width >= _NARROW else known, width)))
+        lines = _flowed(_figures(seen, with_missing=width >= _NARROW), width)
         words = (
             "Idle."
             if seen.running == 0
