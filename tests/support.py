@@ -35,6 +35,14 @@ def cli_json(*arguments, status=0):
     return result
 
 
+def token_times(recording):
+    return [
+        event["t"]
+        for event in map(json.loads, recording.read_bytes().splitlines())
+        if event.get("type") == "Token"
+    ]
+
+
 def run(model, *arguments, prompt="Hello", status=0):
     """A short run that skips measuring the roofs, unless the arguments say otherwise."""
     quick = ["--max-tokens", 8, "--context", 512, "--measure-roofs", "never"]

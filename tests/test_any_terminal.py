@@ -13,7 +13,7 @@ from benchmarks import made_up_recording
 from benchmarks.terminal import Terminal
 from gputop_llm.core.ascii import to_ascii
 from tests.standins.servers import Server, delta, event, script
-from tests.support import PROGRAM, cli, cli_json, run
+from tests.support import PROGRAM, cli, cli_json, run, token_times
 from tests.test_recording import V1
 
 WIDE = "漢字 e\u0301 🦙"
@@ -171,9 +171,9 @@ def test_a_stalled_terminal_changes_no_measurement(tmp_path):
                 time.sleep(0.2)
             terminal.process.send_signal(signal.SIGKILL)
     (result,) = cli_json("replay", file)["runs"]
-    assert (
-        result["decode"]["tok_s"] == pytest.approx(200, rel=0.03) and result["time_per_token"]["worst_s"] < 1
-    )
+    sent = server.word_times
+    assert all(0 <= stamp - left < 1 for left, stamp in zip(sent, token_times(file), strict=True))
+    assert result["decode"]["tok_s"] == pytest.approx(1599 / (sent[-1] - sent[0]), rel=0.03)
     assert file.read_text().count('"Sample"') > 30
 
 

@@ -5,6 +5,7 @@ import json
 import signal
 import subprocess
 from itertools import pairwise
+from statistics import median
 
 import pytest
 
@@ -17,7 +18,7 @@ from gputop_llm.engines.servers.kinds import Served
 from gputop_llm.engines.servers.reply import Reply
 from gputop_llm.sensors import http
 from tests.standins.servers import OWNERS, WORDS, Server, delta, event, line, script, usage
-from tests.support import PROGRAM, cli, cli_json
+from tests.support import PROGRAM, cli, cli_json, token_times
 
 KINDS = [*OWNERS, "openai"]
 KEY = "sk-0123456789abcdef"
@@ -72,7 +73,12 @@ def test_each_server_is_recognised_and_timed(kind, tmp_path):
         result = ask(f"{server.address}/v1/", "--record", tmp_path / "r")
     assert (result["model"]["engine"], result["prompt_tokens"], result["generated_tokens"]) == (kind, 8, 30)
     assert result["text"] == "".join((WORDS * 4)[:30]) and not result["estimated"]
-    assert result["ttft_s"] >= 0.06 and result["decode"]["tok_s"] == pytest.approx(100, rel=0.2)
+    stamps = token_times(tmp_path / "r")
+    lags = [stamp - left for left, stamp in zip(server.word_times, stamps, strict=True)]
+    assert min(lags) >= 0 and median(lags) < 0.05
+    assert result["ttft_s"] >= 0.06 and result["decode"]["tok_s"] == pytest.approx(
+        29 / (stamps[-1] - stamps[0])
+    )
     assert result["server"]["decode_tok_s"] == (
         None if kind in ("vllm", "sglang", "openai") else pytest.approx(100)
     )

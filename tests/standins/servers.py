@@ -1,5 +1,6 @@
 """Stand-ins for inference servers and exporters, on the wire. No figure from them is a measurement."""
 
+import gc
 import json
 import socket
 import ssl
@@ -139,20 +140,19 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile.write(data)
 
     def _stream(self, steps):
-        """None among the steps cuts the connection."""
+        """None among the steps cuts the connection. A wait may run long, but is never made up for."""
         self.send_response(200)
         self.send_header("Content-Type", "text/event-stream")
         self.send_header("Transfer-Encoding", "chunked")
         self.end_headers()
-        due = time.monotonic()
         for step in steps:
             if step is None:
                 return
             if isinstance(step, bytes):
+                self.server.sent.append((time.monotonic(), step))
                 self.wfile.write(b"%x\r\n%s\r\n" % (len(step), step))
             else:
-                due += step
-                time.sleep(max(0, due - time.monotonic()))
+                time.sleep(step)
         self.wfile.write(b"0\r\n\r\n")
 
 
@@ -166,6 +166,7 @@ class Server(ThreadingHTTPServer):
             tls.load_cert_chain(certificate)
             self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.pages, self.asked, self.key = _pages(kind, models), [], None
+        self.sent = []
         self.endpoints = (
             {"/api/chat", "/api/generate"}
             if kind == "ollama"
@@ -179,11 +180,22 @@ class Server(ThreadingHTTPServer):
     def generations(self):
         return [body for path, body, _ in self.asked if path in self.endpoints]
 
+    @property
+    def word_times(self):
+        """When each word of a script really left, by a clock that all processes share."""
+        return [t for t, step in self.sent if any(f'"{word}"'.encode() in step for word in WORDS)]
+
     def stop(self):
         self.shutdown()
         self.server_close()
 
+    def __enter__(self):
+        # With torch imported, a full collection would stop the server's threads for a quarter of a second.
+        gc.freeze()
+        return self
+
     def __exit__(self, *details):
+        gc.unfreeze()
         self.stop()
 
 
