@@ -13,9 +13,10 @@ from pathlib import Path
 from msgspec import Struct
 
 from gputop_llm.core.units import counted, decimal
-from gputop_llm.engines.choice import INSTALL_LLAMA, has_llama
+from gputop_llm.engines.choice import has_llama
 from gputop_llm.engines.client import python_command
 from gputop_llm.engines.failures import explain_exit
+from gputop_llm.engines.installing import extra_command
 from gputop_llm.models.storage import cache_dir
 from gputop_llm.sensors.nvml import Nvml
 
@@ -66,16 +67,15 @@ def _exllama() -> Check:
 
 def _llama() -> Check:
     if not has_llama():
-        return Check("llama.cpp", False, "not installed", f"Run {INSTALL_LLAMA}.")
+        return Check("llama.cpp", False, "not installed", f"Run `{extra_command('llama')}`.")
     answer, failure = _answer(_TRY_LLAMA)
+    rebuild = extra_command("llama", rebuild=True)
     if answer is None:
-        return Check(
-            "llama.cpp", False, failure or "", "Run pip install --force-reinstall --no-cache-dir '.[llama]'."
-        )
+        return Check("llama.cpp", False, failure or "", f"Run `{rebuild}`.")
     if answer[1]:
         return Check("llama.cpp", True, f"llama-cpp-python {answer[0]}, on the GPU")
     with Nvml() as nvml:
-        fix = "For the GPU: CMAKE_ARGS=-DGGML_CUDA=on pip install --force-reinstall --no-cache-dir '.[llama]'"
+        fix = f"For the GPU, run `CMAKE_ARGS=-DGGML_CUDA=on {rebuild}`."
         return Check(
             "llama.cpp", True, f"llama-cpp-python {answer[0]}, on the CPU", fix if nvml.read() else None
         )

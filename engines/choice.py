@@ -8,8 +8,7 @@ from gputop_llm.core.commands import Load
 from gputop_llm.core.errors import BadInput, Problem
 from gputop_llm.core.model import EngineName
 from gputop_llm.engines.exllamav2 import environment
-
-INSTALL_LLAMA = "pip install '.[llama]' in the gputop-llm checkout"
+from gputop_llm.engines.installing import extra_command
 
 
 class Choice(NamedTuple):
@@ -50,6 +49,7 @@ def choose_engine(model_format: str, quant: str | None, load: Load, has_nvidia_g
         return Choice("exllamav2", "this machine has a GPU that it can use")
     if not has_llama():
         raise Problem(
-            f"llama.cpp would run this model ({reason}), but is not installed. Run {INSTALL_LLAMA}.{remedy}"
+            f"llama.cpp would run this model ({reason}), but is not installed. "
+            f"Run `{extra_command('llama')}`.{remedy}"
         )
     return Choice("llamacpp", reason)

@@ -17,6 +17,7 @@ from msgspec.structs import replace
 from gputop_llm.core.commands import Load
 from gputop_llm.core.model import CPU, Placement, Rates, Roofs
 from gputop_llm.core.readings import Gpu
+from gputop_llm.engines.installing import install_command
 from gputop_llm.models.storage import Report, cache_dir, locked, writing
 from gputop_llm.sensors.host import cpu_name
 from gputop_llm.sensors.nvml import Nvml
@@ -128,7 +129,8 @@ def _cpu_roofs(threads: int, load: Load, report: Report, shared: bool = False) -
 def server_cpu_roofs(threads: int, load: Load, may_measure: bool, report: Report) -> Roofs:
     """Merely watching a server never burdens its CPU with a measurement."""
     if not (find_spec("numpy") and find_spec("threadpoolctl")):
-        return Roofs(given=load.roofs, note="not measured: it takes `pip install numpy threadpoolctl`")
+        install = install_command("numpy", "threadpoolctl")
+        return Roofs(given=load.roofs, note=f"not measured: it takes `{install}`")
     return replace(_cpu_roofs(threads, load, report, shared=not may_measure), given=load.roofs)
 
 

@@ -72,6 +72,16 @@ def exercise(program: Path, home: Path, address: str) -> None:
     ours("race", address, address, "--export", "race.svg")
 
 
+def try_the_hint(program: Path, home: Path, tools: Path) -> None:
+    """The command that `doctor` gives for llama.cpp must resolve, in the program's own environment."""
+    report = subprocess.run([program, "doctor", "--json"], cwd=home, capture_output=True, check=False).stdout
+    (fix,) = (check["fix"] for check in json.loads(report)["checks"] if check["name"] == "llama.cpp")
+    command = fix.split("`")[1]
+    assert str(program.resolve().parent) in command, command
+    path = f"{os.environ['PATH']}{os.pathsep}{tools}"
+    call("sh", "-c", f"{command} --dry-run", cwd=home, env={"PATH": path})
+
+
 def main(pythons: list[str]) -> None:
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
@@ -94,7 +104,9 @@ def main(pythons: list[str]) -> None:
                 for turn in range(max(len(ways), len(pythons))):
                     (installer, source), python = ways[turn % len(ways)], pythons[turn % len(pythons)]
                     (home := scratch / str(turn)).mkdir()
-                    exercise(install(tools, installer, python, sources[source], home), home, address)
+                    program = install(tools, installer, python, sources[source], home)
+                    exercise(program, home, address)
+                    try_the_hint(program, home, tools)
                     print(
                         f"ok  {installer}, {source}, {call(python, '--version', cwd=home).strip()}",
                         flush=True,

@@ -61,7 +61,7 @@ def test_the_toolkit_behind_a_wrapper_is_found(nvcc, tmp_path):
 
 def test_tokenizers_1_is_refused_before_it_breaks_the_library(monkeypatch):
     monkeypatch.setattr(environment, "version", {"exllamav2": "0.3.2+cu128", "tokenizers": "1.0.0"}.get)
-    assert environment.obstacle().remedy == "Run pip install 'tokenizers<1'."
+    assert environment.obstacle().remedy.endswith(" 'tokenizers<1'`.")
 
 
 def test_a_missing_or_mismatched_toolkit_is_found_before_the_import(nvcc, monkeypatch, tmp_path):

@@ -10,6 +10,7 @@ from pathlib import Path
 import psutil
 
 from gputop_llm.core.errors import Problem
+from gputop_llm.engines.installing import install_command
 from gputop_llm.models.storage import Report, cache_dir, locked
 
 UNITS = 47
@@ -21,7 +22,7 @@ _REMEDIES = {
     r"unsupported GNU version": "This gcc is too new for this nvcc: point CC and CXX at an older one.",
     r"No space left on device": "Free some disk space, or set TORCH_EXTENSIONS_DIR to another disk.",
     r"Killed": "The compiler ran out of RAM: set MAX_JOBS=1.",
-    r"Ninja is required": "Run pip install ninja.",
+    r"Ninja is required": f"Run `{install_command('ninja')}`.",
     r"CUDA_HOME": "Install the CUDA toolkit and set CUDA_HOME.",
     r"list index out of range": "Make a GPU visible, or set TORCH_CUDA_ARCH_LIST.",
     r"undefined symbol": "It was built for another torch: delete that folder.",

@@ -14,10 +14,10 @@ from typing import NamedTuple
 from gputop_llm.core.errors import Problem
 from gputop_llm.engines.exllamav2 import toolchain
 from gputop_llm.engines.exllamav2.build import building
+from gputop_llm.engines.installing import extra_command, install_command
 from gputop_llm.models.storage import Report
 
 VERSION = "0.3.2"
-INSTALL = "Run pip install '.[exllama]' in the gputop-llm checkout."
 _OPTIONAL_ATTENTION = {"flash_attn": "EXLLAMA_NO_FLASH_ATTN", "xformers.ops": "EXLLAMA_NO_XFORMERS"}
 
 
@@ -27,18 +27,20 @@ class Obstacle(NamedTuple):
 
 
 def _package_obstacle() -> Obstacle | None:
+    install = f"Run `{extra_command('exllama')}`."
     try:
         installed = version("exllamav2").partition("+")[0]
     except PackageNotFoundError:
-        return Obstacle("exllamav2 is not installed", INSTALL)
+        return Obstacle("exllamav2 is not installed", install)
     if installed != VERSION:
-        return Obstacle(f"exllamav2 is {installed}, and the adapter is written for {VERSION}", INSTALL)
+        return Obstacle(f"exllamav2 is {installed}, and the adapter is written for {VERSION}", install)
     for module in ("torch", "tokenizers", "setuptools", "PIL"):
         if not find_spec(module):
-            return Obstacle(f"{module} is not installed", INSTALL)
+            return Obstacle(f"{module} is not installed", install)
     if not version("tokenizers").startswith("0."):
         return Obstacle(
-            f"it does not work with tokenizers {version('tokenizers')}", "Run pip install 'tokenizers<1'."
+            f"it does not work with tokenizers {version('tokenizers')}",
+            f"Run `{install_command('tokenizers<1')}`.",
         )
     return None
 
@@ -72,7 +74,9 @@ def obstacle() -> Obstacle | None:
             "Point CUDA_HOME at a matching toolkit, or install a torch built for this one.",
         )
     if not toolchain.put_ninja_on_path():
-        return Obstacle("its extension must be compiled, and there is no ninja", "Run pip install ninja.")
+        return Obstacle(
+            "its extension must be compiled, and there is no ninja", f"Run `{install_command('ninja')}`."
+        )
     return None
 
 

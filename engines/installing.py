@@ -1,0 +1,25 @@
+"""Commands that add packages to this very environment, whether pip, pipx or uv made it."""
+
+import re
+import shlex
+import sys
+from importlib.metadata import PackageNotFoundError, requires
+from importlib.util import find_spec
+
+
+def install_command(*arguments: str) -> str:
+    # The pip on PATH belongs to another environment, unless this one was activated. uv's have no pip.
+    if find_spec("pip"):
+        return shlex.join([sys.executable, "-m", "pip", "install", *arguments])
+    return shlex.join(["uv", "pip", "install", "--python", sys.executable, *arguments])
+
+
+def extra_command(extra: str, rebuild: bool = False) -> str:
+    """Names the extra's own packages, since the checkout or wheel that it came from may be gone."""
+    try:
+        declared = [line.partition(";") for line in requires("gputop-llm") or ()]
+    except PackageNotFoundError:  # The GPU check runs from a bare checkout.
+        declared = []
+    packages = [name.strip() for name, _, marker in declared if re.search(f"extra == .{extra}.", marker)]
+    flags = ["--force-reinstall", "--no-cache-dir"] if rebuild else []
+    return install_command(*flags, *(packages or [f".[{extra}]"]))

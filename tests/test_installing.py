@@ -1,0 +1,32 @@
+"""The commands that messages give for a missing package."""
+
+import shlex
+import sys
+from importlib.metadata import PackageNotFoundError
+
+import pytest
+
+from gputop_llm.engines import installing
+
+PYTHON = "/home/a b/tool/bin/python"
+
+
+@pytest.mark.parametrize(
+    ("has_pip", "opening"),
+    [(True, [PYTHON, "-m", "pip", "install"]), (False, ["uv", "pip", "install", "--python", PYTHON])],
+)
+def test_a_hint_names_this_environment_and_needs_no_checkout(monkeypatch, has_pip, opening):
+    monkeypatch.setattr(sys, "executable", PYTHON)
+    monkeypatch.setattr(installing, "find_spec", lambda name: has_pip)
+    words = shlex.split(installing.extra_command("llama"))
+    packages = ["gguf>=0.17", "llama-cpp-python==0.3.38", "ml-dtypes", "numpy", "threadpoolctl"]
+    assert words == [*opening, *packages]
+    assert "'gguf>=0.17'" in installing.extra_command("llama", rebuild=True).partition("--no-cache-dir")[2]
+
+
+def test_a_bare_checkout_installs_from_itself(monkeypatch):
+    def absent(name):
+        raise PackageNotFoundError(name)
+
+    monkeypatch.setattr(installing, "requires", absent)
+    assert installing.extra_command("exllama").endswith(" '.[exllama]'")
