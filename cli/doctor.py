@@ -30,6 +30,7 @@ def main(args: argparse.Namespace) -> int:
         print_json({"ok": usable, "checks": msgspec.to_builtins(checks)})
     else:
         for check in checks:
-            rows = [(check.name, f"{'ok' if check.ok else 'NO'}  {check.detail}")]
-            print_rows([*rows, ("", f"fix: {check.fix}")] if check.fix else rows, sys.stdout)
+            print_rows([(check.name, f"{'ok' if check.ok else 'NO'}  {check.detail}")], sys.stdout)
+            if check.fix:  # A command must paste as one line.
+                print_rows([("", f"fix: {check.fix}")], sys.stdout, wrap="`" not in check.fix)
     return 0 if usable else EXIT_FAILED

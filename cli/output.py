@@ -83,9 +83,9 @@ class StatusLine:
         self._shown = None
 
 
-def print_rows(rows: Iterable[tuple[str, str]], file: TextIO, indent: str = "") -> None:
+def print_rows(rows: Iterable[tuple[str, str]], file: TextIO, indent: str = "", wrap: bool = True) -> None:
     """A name, then its text; on a terminal, wrapped under itself."""
-    width = shutil.get_terminal_size().columns if file.isatty() else 10_000
+    width = shutil.get_terminal_size().columns if wrap and file.isatty() else 10_000
     for name, text in rows:
         opening = f"{indent}{name:<{_NAME_WIDTH - len(indent) - 1}} "
         hanging = " " * _NAME_WIDTH

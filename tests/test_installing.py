@@ -4,9 +4,12 @@ import shlex
 import sys
 from importlib.metadata import PackageNotFoundError
 
+import llama_cpp
 import pytest
 
+from benchmarks.terminal import Terminal
 from gputop_llm.engines import installing
+from tests.support import PROGRAM
 
 PYTHON = "/home/a b/tool/bin/python"
 
@@ -30,3 +33,12 @@ def test_a_bare_checkout_installs_from_itself(monkeypatch):
 
     monkeypatch.setattr(installing, "requires", absent)
     assert installing.extra_command("exllama").endswith(" '.[exllama]'")
+
+
+def test_doctor_leaves_a_command_on_one_line(monkeypatch):
+    if llama_cpp.llama_supports_gpu_offload():
+        pytest.skip("llama.cpp is built for the GPU, so there is nothing to fix")
+    monkeypatch.setenv("STANDIN_GPUS", "h100")
+    with Terminal([*PROGRAM, "doctor"], 60, 40) as terminal:
+        terminal.drain(200)
+    assert installing.extra_command("llama", rebuild=True).encode() in terminal.output
