@@ -3,13 +3,17 @@
 import re
 import shlex
 import sys
-from importlib.metadata import PackageNotFoundError, requires
-from importlib.util import find_spec
+from importlib.metadata import PackageNotFoundError, distributions, requires
+
+
+def _has_pip() -> bool:
+    # Not find_spec: setuptools answers it by dropping its distutils, and ExLlamaV2 then fails to import.
+    return any(distributions(name="pip"))
 
 
 def install_command(*arguments: str) -> str:
     # The pip on PATH belongs to another environment, unless this one was activated. uv's have no pip.
-    if find_spec("pip"):
+    if _has_pip():
         return shlex.join([sys.executable, "-m", "pip", "install", *arguments])
     return shlex.join(["uv", "pip", "install", "--python", sys.executable, *arguments])
 

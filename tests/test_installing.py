@@ -1,6 +1,7 @@
 """The commands that messages give for a missing package."""
 
 import shlex
+import subprocess
 import sys
 from importlib.metadata import PackageNotFoundError
 
@@ -20,7 +21,7 @@ PYTHON = "/home/a b/tool/bin/python"
 )
 def test_a_hint_names_this_environment_and_needs_no_checkout(monkeypatch, has_pip, opening):
     monkeypatch.setattr(sys, "executable", PYTHON)
-    monkeypatch.setattr(installing, "find_spec", lambda name: has_pip)
+    monkeypatch.setattr(installing, "distributions", lambda name: [name] * has_pip)
     words = shlex.split(installing.extra_command("llama"))
     packages = ["gguf>=0.17", "llama-cpp-python==0.3.38", "ml-dtypes", "numpy", "threadpoolctl"]
     assert words == [*opening, *packages]
@@ -33,6 +34,11 @@ def test_a_bare_checkout_installs_from_itself(monkeypatch):
 
     monkeypatch.setattr(installing, "requires", absent)
     assert installing.extra_command("exllama").endswith(" '.[exllama]'")
+
+
+def test_making_a_hint_leaves_setuptools_importable():
+    code = "from gputop_llm.engines.installing import install_command; install_command(); import setuptools"
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 
 
 def test_doctor_leaves_a_command_on_one_line(monkeypatch):
