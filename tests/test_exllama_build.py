@@ -7,6 +7,7 @@ from benchmarks.gpu_check.bench import wait_until
 from gputop_llm.core.errors import Problem
 from gputop_llm.engines.exllamav2 import environment, toolchain
 from gputop_llm.engines.exllamav2.build import UNITS, building
+from gputop_llm.engines.installing import install_command
 
 
 @pytest.fixture
@@ -61,7 +62,7 @@ def test_the_toolkit_behind_a_wrapper_is_found(nvcc, tmp_path):
 
 def test_tokenizers_1_is_refused_before_it_breaks_the_library(monkeypatch):
     monkeypatch.setattr(environment, "version", {"exllamav2": "0.3.2+cu128", "tokenizers": "1.0.0"}.get)
-    assert environment.obstacle().remedy.endswith(" 'tokenizers<1'`.")
+    assert environment.obstacle().remedy == f"Run `{install_command('tokenizers<1')}`."
 
 
 def test_a_missing_or_mismatched_toolkit_is_found_before_the_import(nvcc, monkeypatch, tmp_path):
