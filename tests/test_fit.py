@@ -353,6 +353,7 @@ async def test_the_screen_starts_from_the_loaded_model_and_follows_the_form():
         await pilot.press(*"F16", "tab", *"A100")
         assert await shows(pilot, "could be any of")
         await pilot.press("ctrl+u", *"3070,3090")
+        assert await shows(pilot, "RTX 3090")  # "3070" alone, half typed, also needs 3 cards.
         assert await shows(pilot, "needs 3 cards")
         await pilot.press("enter", "down", "enter")
         assert await shows(pilot, "Memory decides")
