@@ -44,6 +44,10 @@ class Load(Struct, frozen=True, tag=True):
     server: ServerOptions = ServerOptions()
     check_room: bool = False
     """Refuse a model that the estimator says will not fit."""
+    room_for: Cell | None = None
+    """A bench's largest cell: an automatic split over several GPUs leaves room for its cache."""
+    install: bool = False
+    """The user asked, with --install, for a missing engine to be installed into this environment."""
 
 
 class Sampling(Struct, frozen=True):
