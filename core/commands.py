@@ -48,6 +48,8 @@ class Load(Struct, frozen=True, tag=True):
     """A bench's largest cell: an automatic split over several GPUs leaves room for its cache."""
     install: bool = False
     """The user asked, with --install, for a missing engine to be installed into this environment."""
+    fallback: str | None = None
+    """For a default model: what to load instead if the hub or ExLlamaV2 cannot provide it."""
 
 
 class Sampling(Struct, frozen=True):
