@@ -21,6 +21,11 @@ ENGINE_TITLES: dict[EngineName | ServerKind, str] = {
 }  # fmt: skip
 
 
+def accumulates_in_fp32(engine: str, model_format: str) -> bool:
+    """Whether its matrix products add up in FP32, as torch's do. GeForce cards do that at half their rate."""
+    return engine in ("vllm", "sglang") or (engine == "exllamav2" and model_format == "F16")
+
+
 class Rates(Struct, frozen=True):
     """Bytes and FLOPs per second."""
 
@@ -90,6 +95,10 @@ class ModelInfo(Struct, frozen=True):
     engine_reason: str = ""
     driver: str | None = None
     server: Server | None = None
+    rounding: str | None = None
+    """`round-to-nearest` for an EXL2 model that was quantized here, with no calibration."""
+    unused_gpu: str | None = None
+    """Why the model is on the CPU although this machine has a GPU, and the fix."""
 
     def __post_init__(self) -> None:
         layers = range(len(self.shape.layers)) if self.shape else None
@@ -124,4 +133,5 @@ class ModelInfo(Struct, frozen=True):
     def precision(self) -> str:
         """`Q4_0 5.35 bpw`: the format's name beside the bits it really spends."""
         bits = self.shape.bits_per_weight if self.shape else None
-        return self.format or "unknown format" if bits is None else f"{self.format} {bits:.3g} bpw"
+        text = (self.format or "unknown format") if bits is None else f"{self.format} {bits:.3g} bpw"
+        return f"{text}, {self.rounding}" if self.rounding else text

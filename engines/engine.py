@@ -73,6 +73,12 @@ class Engine(Protocol):
         """The roofs of the GPU of one of its placements."""
 
 
+def peak_memory(engine: Engine) -> dict[str, int]:
+    """The engine's own peak of bytes on each GPU since the last call; empty if it keeps no count."""
+    read = getattr(engine, "peak_memory_bytes", None)
+    return dict(read()) if read else {}
+
+
 def choose_context(asked: int | None, trained: int | None) -> int:
     if asked and trained and asked > trained:
         raise BadInput(f"This model was trained for {trained:,} tokens. Use --context {trained} or less.")

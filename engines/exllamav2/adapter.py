@@ -194,6 +194,17 @@ class ExLlamaEngine:
     def measure_gpu(self, device: str) -> Rates:
         return measure_ordinal(next(i for i, place in self._placements.items() if place.device == device))
 
+    def peak_memory_bytes(self) -> dict[str, int]:
+        """The most that torch has reserved on each GPU since the last call, by the device in `info`.
+
+        That is its pool of tensors, without the CUDA context. Sampled VRAM can miss a peak this brief.
+        """
+        peaks = {}
+        for ordinal, place in zip(self._placements, self.info.placements, strict=True):
+            peaks[place.device] = int(torch.cuda.max_memory_reserved(ordinal))
+            torch.cuda.reset_peak_memory_stats(ordinal)
+        return peaks
+
     def _forward(self, tokens: list[int], last_id_only: bool = False) -> Any:
         """From an empty cache. This overwrites the generator's pages, so its page table must be reset."""
         self._cache.current_seq_len = 0

@@ -8,6 +8,7 @@ from exllamav2.attn_params import Params
 
 from gputop_llm.core.errors import Problem
 from gputop_llm.engines.engine import filler_tokens
+from gputop_llm.engines.exllamav2.patches import patch_library
 
 _HALF = 8
 # A leak changes the first half's logits by a good part of what new tokens do to the second half's.
@@ -30,7 +31,9 @@ def _mask(params: Any, device: Any) -> Any:
 
 
 def restore_causal_mask() -> None:
+    """Apply the mask's fix, and every other one that the library needs before it runs a model."""
     Params.get_block_diag_mask = _mask
+    patch_library()
 
 
 def check_causality(logits_of: Callable[[list[int]], Any], vocabulary: int) -> None:

@@ -13,9 +13,19 @@ import sys
 from pathlib import Path
 from types import SimpleNamespace
 
+import standin_memory as memory
+
 
 def nothing(*args, **kwargs):
     return None
+
+
+def placed(tensor, device, *args, **kwargs):
+    """The tensor stays where it is, and counts against the device's memory."""
+    for part in tensor if isinstance(tensor, tuple | list) else (tensor,):
+        if part is not None and not memory.count(part, device):
+            raise sys.modules["torch"].OutOfMemoryError("CUDA out of memory")
+    return tensor
 
 
 def pretend_cuda(torch):
@@ -37,12 +47,13 @@ def pretend_cuda(torch):
         @functools.wraps(make)
         def made(*args, **kwargs):
             device = kwargs.get("device")
-            if isinstance(device, int) or str(device).startswith("cuda"):
+            on_gpu = device is not None and memory.ordinal_of(device) is not None
+            if on_gpu:
                 kwargs["device"] = "cpu"
             kwargs.pop("pin_memory", None)
             if args and isinstance(args[0], tuple) and math.prod(args[0]) >= 2**30:
                 raise torch.OutOfMemoryError("CUDA out of memory")
-            return make(*args, **kwargs)
+            return placed(make(*args, **kwargs), device) if on_gpu else make(*args, **kwargs)
 
         return made
 
@@ -53,7 +64,9 @@ def pretend_cuda(torch):
     cuda.device_count = lambda: count
     cuda.get_device_properties = properties
     cuda.memory_allocated = lambda *args: 0
-    cuda.mem_get_info = lambda *args: (20 * 2**30, 24 * 2**30)
+    cuda.mem_get_info = lambda index=0: (memory.capacity(index) - memory.used[index], memory.capacity(index))
+    cuda.max_memory_reserved = cuda.max_memory_allocated = lambda gpu=0: memory.peak[memory.ordinal_of(gpu)]
+    cuda.reset_peak_memory_stats = memory.reset_peak
     cuda.synchronize = cuda.set_stream = cuda.set_device = cuda.empty_cache = nothing
     cuda.device = lambda device: contextlib.nullcontext()
     for name in ("empty", "empty_like", "zeros", "ones", "randn", "randint", "rand", "arange", "tensor"):
@@ -64,18 +77,10 @@ def redirect_devices(package):
     for name, module in list(sys.modules.items()):
         if name.startswith("exllamav2."):
             if hasattr(module, "_torch_device"):
-                module._torch_device = lambda index: "cpu"
+                module._torch_device = memory.Device
             if hasattr(module, "safe_move_tensor"):
-                module.safe_move_tensor = lambda tensor, *args, **kwargs: tensor
+                module.safe_move_tensor = placed
     package.model.set_device_streams = nothing
-    split = package.attn.ExLlamaV2Attention.tp_split
-
-    def split_and_mark(attention):
-        # With no fused kernel there is no handle, but the tensor-parallel path asserts that there is one.
-        split(attention)
-        attention.q_handle = "unused"
-
-    package.attn.ExLlamaV2Attention.tp_split = split_and_mark
     package.device.global_streams.update(
         {index: SimpleNamespace(cuda_stream=0, synchronize=nothing) for index in range(8)}
     )
