@@ -9,6 +9,12 @@ from gputop_llm.core.errors import BadInput
 from gputop_llm.models.safetensors_header import StoredTensor, read_safetensors
 
 FLOAT_TYPES = ("F16", "BF16", "F32")
+ROUND_TO_NEAREST = "round-to-nearest"
+SETTINGS_FILES = (
+    "config.json", "generation_config.json", "quantize_config.json", "model.safetensors.index.json",
+    "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
+    "chat_template.jinja", "chat_template.json", "preprocessor_config.json",
+)  # fmt: skip
 _MOST_BYTES, _MOST_TOKENIZER_BYTES = 64 * 2**20, 256 * 2**20
 _OTHER_FORMATS = "Use an EXL2, 4-bit GPTQ, FP16 or GGUF version of the model."
 
@@ -119,6 +125,12 @@ class ModelFolder:
                     f"This model stores {tensor.dtype} weights, which no engine here runs. {_OTHER_FORMATS}"
                 )
         return "F16"
+
+    @property
+    def rounding(self) -> str | None:
+        """`round-to-nearest` if this program quantized it. Other EXL2 models are calibrated."""
+        stated = self.section("quantization_config").get("rounding")
+        return ROUND_TO_NEAREST if stated == ROUND_TO_NEAREST else None
 
     @property
     def stored_format(self) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 from huggingface_hub import constants
 
 from gputop_llm.core.errors import BadInput, Problem
-from gputop_llm.models.folder import ModelFolder
+from gputop_llm.models.folder import SETTINGS_FILES, ModelFolder
 from gputop_llm.models.gguf_header import split_files
 from gputop_llm.models.spec import (
     HubSpec,
@@ -21,11 +21,6 @@ from gputop_llm.models.spec import (
 )
 from gputop_llm.models.storage import Report, require_space
 
-_SETTINGS = (
-    "config.json", "generation_config.json", "quantize_config.json", "model.safetensors.index.json",
-    "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
-    "chat_template.jinja", "chat_template.json", "preprocessor_config.json",
-)  # fmt: skip
 TIMEOUT_S = 20
 Vet = Callable[[ModelFolder | None], object]
 """Raises if the model cannot run here, before its weights are downloaded. None stands for a GGUF file."""
@@ -95,7 +90,7 @@ def model_files(spec: HubSpec) -> tuple[dict[str, int], bool]:
         return {part: sizes.get(part, 0) for part in parts}, True
     if not weights or "config.json" not in names:
         raise BadInput(f"{spec.title} has no safetensors or GGUF model. {_branch_hint(spec)}")
-    return {name: sizes[name] for name in (*_SETTINGS, *weights) if name in sizes}, False
+    return {name: sizes[name] for name in (*SETTINGS_FILES, *weights) if name in sizes}, False
 
 
 def fetch(spec: HubSpec, report: Report, vet: Vet) -> Path:
@@ -109,7 +104,7 @@ def fetch(spec: HubSpec, report: Report, vet: Vet) -> Path:
             vet(None)
             return _download(spec, sizes, report)[0]
         # Settings first: once the weights are in the cache, the folder is whole.
-        folder = _download(spec, {name: sizes.pop(name) for name in _SETTINGS if name in sizes}, report)[
+        folder = _download(spec, {name: sizes.pop(name) for name in SETTINGS_FILES if name in sizes}, report)[
             0
         ].parent
         vet(ModelFolder(folder))

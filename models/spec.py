@@ -18,6 +18,7 @@ QUANTS = {
     "Q4_K_S": 6.5, "Q4_1": 6.5, "Q4_0": 6, "IQ4_NL": 6, "IQ4_XS": 6, "Q3_K_L": 6.5, "Q3_K_M": 6, "Q3_K_S": 6,
     "Q2_K": 6,
 }  # fmt: skip
+EXL2_WIDTHS = (2, 3, 4, 5, 6, 8)
 
 
 class LocalSpec(NamedTuple):
@@ -87,6 +88,20 @@ def exl2_bits(name: str) -> float | None:
     """4.25 for `4.25`, `4.25bpw`, `4_25` or `4.25bpw-h6`: the ways in which branches are named."""
     match = re.fullmatch(r"(\d)(?:[._](\d+))?(?:bpw)?(?:[-_]h\d)?", name, re.IGNORECASE)
     return float(f"{match[1]}.{match[2] or 0}") if match else None
+
+
+def exl2_name(bits: float) -> str:
+    return f"{float(bits)}bpw"
+
+
+def exl2_width(bits: float) -> int:
+    """Refuses what cannot be made here: a fractional rate mixes widths, which takes calibration."""
+    if bits not in EXL2_WIDTHS:
+        raise BadInput(
+            f"{exl2_name(bits)} cannot be made here: rounding gives every layer one width. Choose from "
+            f"{', '.join(map(exl2_name, EXL2_WIDTHS))}, or use a ready-made EXL2 version of the model."
+        )
+    return int(bits)
 
 
 def choose_gguf(names: list[str], quant: str | None, where: str) -> str:
