@@ -13,7 +13,7 @@ examples:
   gputop-llm completion bash > ~/.local/share/bash-completion/completions/gputop-llm
   gputop-llm completion zsh > ~/.zfunc/_gputop-llm
 """
-_PATHS = ("MODEL", "FILE", "CSV", "PEM", "OLD", "NEW")
+_PATHS = ("MODEL", "FILE", "PATH", "CSV", "PEM", "OLD", "NEW")
 
 
 def arguments() -> options.Parser:

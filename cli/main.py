@@ -10,7 +10,9 @@ from gputop_llm.cli.output import EXIT_FAILED, EXIT_INTERRUPTED, EXIT_USAGE, pri
 from gputop_llm.cli.settings import apply_settings
 from gputop_llm.core.errors import BadInput, LateProblem, Problem
 
-COMMANDS = ("run", "race", "bench", "compare", "fit", "replay", "gpus", "cache", "doctor", "completion")
+COMMANDS = (
+    "run", "race", "bench", "compare", "fit", "replay", "gpus", "quantize", "cache", "doctor", "completion",
+)  # fmt: skip
 
 
 def _dispatch(argv: list[str]) -> int:

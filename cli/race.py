@@ -24,6 +24,7 @@ In a race, sampling is greedy unless --temperature is given, and --max-tokens is
 
 examples:
   gputop-llm race HuggingFaceTB/SmolLM2-360M-Instruct --quants F16,Q8_0,Q4_0
+  gputop-llm race HuggingFaceTB/SmolLM2-360M-Instruct --quants F16,8.0bpw,4.0bpw
   gputop-llm race turboderp/Llama-3.1-8B-Instruct-exl2 --quants 8bpw,4bpw,3bpw
   gputop-llm race model.gguf --kv f16,q8,q4 --text essay.txt --export result.md
 """

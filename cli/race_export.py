@@ -8,8 +8,9 @@ from gputop_llm.cli.run_json import Json, run_json
 from gputop_llm.core.model import ENGINE_TITLES
 from gputop_llm.core.quality import Quality
 from gputop_llm.core.race import Lane, RaceSnapshot
-from gputop_llm.core.race_report import LEGEND, columns, conclusion
+from gputop_llm.core.race_report import LEGEND, columns, conclusion, damage_notes, rounding_mark
 from gputop_llm.core.text import one_line, printable
+from gputop_llm.core.units import decimal
 
 SUFFIXES = (".json", ".md", ".svg")
 
@@ -18,11 +19,13 @@ def _lane_json(lane: Lane) -> Json:
     quality = msgspec.to_builtins(lane.quality) if lane.quality else dict.fromkeys(Quality.__struct_fields__)
     return run_json(lane.snapshot, lane.run, lane.status == "stopped", False) | {
         "label": lane.label,
+        "rounding": lane.rounding,
         "size_bytes": lane.size_bytes,
         "memory_bytes": lane.memory_bytes,
+        "peak_memory_bytes": lane.memory_bytes,
         "decode_noise": lane.speed_noise,
         "departs_at_token": lane.departs_at,
-        "quality": quality | {"missing": lane.quality_note},
+        "quality": quality | {"missing": lane.quality_note, "kl_floor": lane.kl_floor},
         "tokens": [{"t_s": elapsed, "text": text} for elapsed, text in lane.tokens],
         "reference_answer": msgspec.to_builtins(lane.diffs),
     }
@@ -38,7 +41,10 @@ def race_json(race: RaceSnapshot) -> Json:
 
 def _table(race: RaceSnapshot) -> list[list[str]]:
     every = columns(errors=True)
-    rows = [[one_line(lane.label), *(column.text(lane) for column in every)] for lane in race.lanes]
+    rows = [
+        [one_line(lane.label) + rounding_mark(lane), *(column.text(lane) for column in every)]
+        for lane in race.lanes
+    ]
     return [["lane", *(column.name for column in every)], *rows]
 
 
@@ -47,9 +53,12 @@ def _about(lane: Lane) -> str:
         return f"{lane.label}: {lane.status}"
     model = lane.run.model
     departs = "" if lane.departs_at is None else f"; departs at token {lane.departs_at + 1}"
+    peak, memory = lane.run.torch_peak_bytes, ""
+    if peak:
+        memory = f"; peak VRAM {decimal(lane.memory_bytes, 'B')} sampled, {decimal(peak, 'B')} by torch"
     return (
-        f"{lane.label}: {model.name}, {ENGINE_TITLES[model.engine]} {model.engine_version} on "
-        f"{model.device_names}{departs}"
+        f"{lane.title}: {model.name}, {ENGINE_TITLES[model.engine]} {model.engine_version} on "
+        f"{model.device_names}{departs}{memory}"
     )
 
 
@@ -63,7 +72,7 @@ def race_text(race: RaceSnapshot) -> str:
     # Two tables, speed and then damage, so that each fits 80 columns.
     for chosen in (slice(1, 10), slice(10, None)):
         lines += [*aligned([[row[0], *row[chosen]] for row in table]), ""]
-    return "\n".join([*lines, f"({LEGEND})", "", *map(one_line, conclusion(race))])
+    return "\n".join([*lines, f"({LEGEND})", *damage_notes(race), "", *map(one_line, conclusion(race))])
 
 
 def race_markdown(race: RaceSnapshot) -> str:
@@ -72,6 +81,7 @@ def race_markdown(race: RaceSnapshot) -> str:
         "\n".join(f"- {markdown_inline(sentence)}" for sentence in conclusion(race)),
         markdown_table(_table(race)),
         f"{LEGEND[0].upper()}{LEGEND[1:]}; ± is one standard error.",
+        *map(markdown_inline, damage_notes(race)),
         "## Prompt",
         markdown_fenced(race.prompt),
         *(

@@ -14,7 +14,7 @@ from gputop_llm.cli.text_files import read_text_file
 from gputop_llm.core.address import parse_address
 from gputop_llm.core.commands import KvPrecision, Load, Settings
 from gputop_llm.core.errors import BadInput
-from gputop_llm.models.spec import names_a_server
+from gputop_llm.models.spec import exl2_bits, names_a_server
 
 FEWEST_LANES, MOST_LANES = 2, 6
 DEFAULT_MAX_TOKENS = 128
@@ -53,7 +53,7 @@ def add_lane_options(parser: options.Parser) -> None:
         "--quants",
         type=options.names,
         metavar="LIST",
-        help="a lane for each: F16,Q8_0,Q4_0, or EXL2's 8bpw,4bpw",
+        help="a lane for each: F16,Q8_0,Q4_0, or on ExLlamaV2 F16,8.0bpw,4.0bpw",
     )
     add(
         "--kv",
@@ -89,6 +89,15 @@ def _short_names(models: list[str]) -> list[str]:
     return [name[shared.end() :] or name for name in names] if shared else names
 
 
+def _local_lane(load: Load, quant: str | None, quants: list[str]) -> Load:
+    """Beside EXL2 lanes, F16 runs on ExLlamaV2 too, so that only the bits differ."""
+    if quant is None:
+        return load
+    if quant.upper() == "F16" and load.engine != "llamacpp" and any(map(exl2_bits, quants)):
+        return replace(load, engine="exllamav2")
+    return replace(load, model=f"{load.model}:{quant}")
+
+
 def plan_race(args: argparse.Namespace, load: Load, settings: Settings) -> RacePlan:
     """`load` holds what every lane shares."""
     caches = args.caches or [load.kv]
@@ -104,7 +113,7 @@ def plan_race(args: argparse.Namespace, load: Load, settings: Settings) -> RaceP
             if is_server:
                 lane = replace(load, model=model, server=replace(load.server, model=variant, watch=None))
             else:
-                lane = replace(load, model=f"{model}:{variant}" if variant else model, kv=kv)
+                lane = _local_lane(replace(load, model=model, kv=kv), variant, args.quants or [])
             lanes.append((" ".join(filter(None, parts)), lane))
     if not FEWEST_LANES <= len(lanes) <= MOST_LANES:
         raise BadInput(

@@ -43,6 +43,7 @@ class RaceSession(Job[RaceSnapshot]):
         self._plan = plan
         # The text's scores do not depend on the prompt, so a new race reuses them.
         self._scores: dict[int, ev.Scored] = {}
+        self._rescored: ev.Event | None = None
         self._text_logits, self._answer_logits = _nameless_file(), _nameless_file()
         super().__init__(RaceState(), after, listener, journal)
 
@@ -89,9 +90,20 @@ class RaceSession(Job[RaceSnapshot]):
                 self._scores[index] = scored
         if index == 0:
             self._answer_logits.truncate(0)
+            self._measure_floor(text, errand)
         scored_now = self._scores.get(index)
         if scored_now and scored_now.quality and (index == 0 or self._reference_answered):
             errand.do(Compare(_path_for_workers(self._answer_logits), is_reference=index == 0), ev.Compared)
+
+    def _measure_floor(self, text: str, errand: Errand) -> None:
+        """ExLlamaV2's kernels add in no fixed order, so its reference is scored again, against itself."""
+        lane = self.snapshot().lanes[0]
+        if not (lane.quality and lane.run and lane.run.model.engine == "exllamav2"):
+            return
+        if self._rescored:
+            self._publish(self._rescored)
+        else:
+            self._rescored = errand.do(Score(text, _path_for_workers(self._text_logits), False), ev.Scored)
 
     @property
     def _reference_answered(self) -> bool:

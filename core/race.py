@@ -28,6 +28,18 @@ class Lane(Struct, frozen=True):
     quality: Quality | None
     diffs: tuple[TokenDiff, ...]
     quality_note: str | None
+    kl_floor: float | None = None
+    """For a reference that was scored twice, the mean KL between the two."""
+
+    @property
+    def rounding(self) -> str | None:
+        model = self.run.model if self.run else self.snapshot.model
+        return model.rounding if model else None
+
+    @property
+    def title(self) -> str:
+        """The label, and how its weights were rounded if that was done here."""
+        return f"{self.label} ({self.rounding})" if self.rounding else self.label
 
     @property
     def run(self) -> Run | None:
@@ -95,6 +107,7 @@ class _LaneFold:
         self._quality: Quality | None = None
         self._diffs: tuple[TokenDiff, ...] = ()
         self._note: str | None = None
+        self._kl_floor: float | None = None
 
     def apply(self, event: ev.Event) -> None:
         # The lane's speed and memory are final before the scoring starts.
@@ -116,6 +129,9 @@ class _LaneFold:
                 self._memory = max(filter(None, (self._memory, held)), default=None)
             case ev.ScoringStarted():
                 self.status, self._departs_at = "scoring", event.departs_at
+            case ev.Scored() if self._quality:
+                # A second score is of the reference against its own first.
+                self._kl_floor = event.quality.kl_mean if event.quality else None
             case ev.Scored():
                 self._quality, self._note = event.quality, event.missing
             case ev.Compared():
@@ -144,7 +160,7 @@ class _LaneFold:
             departs_at = departure(self.tokens, reference, stopped)
         lane = Lane(
             self.label, self.status, snapshot, self._progress, tuple(self.tokens), departs_at, self._memory,
-            self._quality, self._diffs, self._note,
+            self._quality, self._diffs, self._note, self._kl_floor,
         )  # fmt: skip
         self._final = lane if self.status == "done" else None
         return lane

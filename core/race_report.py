@@ -15,6 +15,7 @@ LEAST_NOISE = 0.03
 _MATCHES_BYTES = 0.15
 # Below this, storing the reference's logits in FP16 explains the divergence.
 NO_DAMAGE_KL = 1e-5
+ROUNDED_MARK = "*"
 
 
 class Column(NamedTuple):
@@ -61,6 +62,38 @@ def columns(errors: bool) -> list[Column]:
 
 
 LEGEND = "prefill and decode in tok/s; KL from the first lane; same% is how often the top token agrees"
+
+
+def rounding_mark(lane: Lane) -> str:
+    """Follows a label where its title has no room. `damage_notes` explains it."""
+    return ROUNDED_MARK if lane.rounding else ""
+
+
+def _floor_text(floor: float) -> str:
+    return f"under {NO_DAMAGE_KL:.5f}" if floor < NO_DAMAGE_KL else _kl(floor)
+
+
+def damage_notes(race: RaceSnapshot) -> list[str]:
+    """What belongs under a table of damage."""
+    roundings = dict.fromkeys(lane.rounding for lane in race.lanes if lane.rounding)
+    notes = [f"{ROUNDED_MARK} {rounding}, not calibrated" for rounding in roundings]
+    floor = race.lanes[0].kl_floor if race.lanes else None
+    return notes if floor is None else [*notes, f"KL floor: {_floor_text(floor)}"]
+
+
+def _floor_sentences(reference: Lane, others: list[Lane]) -> list[str]:
+    floor = reference.kl_floor
+    if floor is None:
+        return []
+    return [
+        f"Scored twice, {reference.title} differs from itself by a KL of {_floor_text(floor)}: "
+        "that is the floor.",
+        *(
+            f"The damage of {lane.title} cannot be told from that floor."
+            for lane in others
+            if lane.quality and lane.quality.kl_mean <= max(NO_DAMAGE_KL, floor + 2 * lane.quality.kl_mean_se)
+        ),
+    ]
 
 
 def _step_bytes(run: Run) -> float | None:
@@ -128,7 +161,7 @@ def _sentence(lane: Lane, reference: Lane) -> str | None:
             verdict = _against_bytes(run, reference_run, ratio, tie)
     being = " and ".join(filter(None, (speed, _size(lane, reference))))
     clauses = ", and ".join(filter(None, (being and f"is {being}", _damage(lane.quality))))
-    return f"{lane.label} {clauses}.{verdict}" if clauses else None
+    return f"{lane.title} {clauses}.{verdict}" if clauses else None
 
 
 def _is_quantized(run: Run) -> bool:
@@ -141,15 +174,16 @@ def conclusion(race: RaceSnapshot) -> list[str]:
         return []
     reference, *others = race.lanes
     sentences = [sentence for lane in others if (sentence := _sentence(lane, reference))]
-    damaged = [(lane.label, lane.quality) for lane in others if lane.quality]
+    damaged = [(lane.title, lane.quality) for lane in others if lane.quality]
     for (first, one), (second, other) in combinations(damaged, 2):
         if abs(one.kl_mean - other.kl_mean) <= max(
             NO_DAMAGE_KL, 2 * math.hypot(one.kl_mean_se, other.kl_mean_se)
         ):
             sentences.append(f"{first} and {second} tie in damage.")
+    sentences += _floor_sentences(reference, others)
     if damaged and reference.run and _is_quantized(reference.run):
         sentences.append(
-            f"The reference, {reference.label}, is itself quantized: damage is measured from it, not from "
+            f"The reference, {reference.title}, is itself quantized: damage is measured from it, not from "
             "the original."
         )
     by_note: dict[str, list[str]] = {}
@@ -157,4 +191,7 @@ def conclusion(race: RaceSnapshot) -> list[str]:
         if lane.quality_note:
             by_note.setdefault(lane.quality_note, []).append(lane.label)
     sentences += [f"No quality for {', '.join(labels)}. {note}" for note, labels in by_note.items()]
+    sentences += dict.fromkeys(
+        lane.run.model.unused_gpu for lane in race.lanes if lane.run and lane.run.model.unused_gpu
+    )
     return sentences + [f"{lane.label} failed. {lane.error}" for lane in race.lanes if lane.error]

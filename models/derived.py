@@ -1,4 +1,4 @@
-"""The cache of GGUF files made from other models: conversions and quantizations."""
+"""The cache of what is made from other models: GGUF files and EXL2 folders."""
 
 import contextlib
 import hashlib
@@ -7,10 +7,20 @@ from collections.abc import Callable
 from pathlib import Path
 
 from gputop_llm.core.errors import Problem
-from gputop_llm.models.storage import Report, cache_dir, lock_of, locked, require_space, writing
+from gputop_llm.models.storage import (
+    Report,
+    cache_dir,
+    lock_of,
+    locked,
+    remove,
+    require_space,
+    size_on_disk,
+    writing,
+)
 
 # Part of every file's name: raise it when the converter's output changes.
 _RECIPE = 1
+_PATTERNS = ("*.gguf", "*.gguf.part", "*.exl2", "*.exl2.part")
 
 
 def derived_folder() -> Path:
@@ -20,28 +30,34 @@ def derived_folder() -> Path:
 def derived_files() -> dict[Path, int]:
     """With their sizes. A `.part` file is being written, or was left by a process that was killed."""
     sizes = {}
-    for path in sorted([*derived_folder().glob("*.gguf"), *derived_folder().glob("*.gguf.part")]):
+    for path in sorted(path for pattern in _PATTERNS for path in derived_folder().glob(pattern)):
         with contextlib.suppress(FileNotFoundError):
-            sizes[path] = path.stat().st_size
+            sizes[path] = size_on_disk(path)
     return sizes
 
 
 def remove_derived(path: Path) -> bool:
     """False if another process is writing it. One that has it loaded keeps its own view of it."""
+    whole = path.with_name(path.name.removesuffix(".part"))
     try:
-        with lock_of(path.with_name(path.name.removesuffix(".part"))).acquire(timeout=0):
-            path.unlink(missing_ok=True)
+        with lock_of(whole).acquire(timeout=0):
+            if path == whole and path.is_dir():
+                # Renamed first, so that half a folder is never taken for a model.
+                partial = whole.with_name(f"{whole.name}.part")
+                remove(partial)
+                path = whole.rename(partial)
+            remove(path)
     except TimeoutError:
         return False
     return True
 
 
-def derived_path(name: str, sources: list[Path], quant: str) -> Path:
+def derived_path(name: str, sources: list[Path], quant: str, suffix: str = ".gguf") -> Path:
     """The name changes with the sources, so an edited model is never served from an old file."""
     stats = [(str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns) for path in sorted(sources)]
     digest = hashlib.sha256(repr((_RECIPE, stats)).encode()).hexdigest()[:12]
     safe_name = re.sub(r"[^A-Za-z0-9_.-]", "_", name)[:100]
-    return derived_folder() / f"{safe_name}-{digest}-{quant}.gguf"
+    return derived_folder() / f"{safe_name}-{digest}-{quant}{suffix}"
 
 
 def make_once(target: Path, size: int, write: Callable[[Path], None], report: Report) -> None:

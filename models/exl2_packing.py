@@ -85,10 +85,12 @@ def _levels(block: Array, scales: Array, bits: int) -> Array:
     return levels
 
 
-def _best_roots(block: Array, units: Array, bits: int) -> Array:
+def _best_roots(block: Array, units: Array, bits: int, depth: int) -> Array:
     """For each group of each output, the scale with the least squared error."""
-    widest = np.ceil(np.sqrt(_unclipped_scales(block, bits) / units[:, None])).clip(1, _CODES)
-    candidates = np.stack([np.maximum(widest - step, 1) for step in range(_SEARCH_DEPTH[bits])])
+    widest: Array = np.ceil(np.sqrt(_unclipped_scales(block, bits) / units[:, None])).clip(1, _CODES)
+    if depth == 1:
+        return widest
+    candidates = np.stack([np.maximum(widest - step, 1) for step in range(depth)])
     errors = []
     for roots in candidates:
         scales = _scales(roots, units)
@@ -100,7 +102,7 @@ def _best_roots(block: Array, units: Array, bits: int) -> Array:
     return best
 
 
-def pack_rows(read: ReadRows, outputs: int, inputs: int, bits: int) -> dict[str, Array]:
+def pack_rows(read: ReadRows, outputs: int, inputs: int, bits: int, search: bool = True) -> dict[str, Array]:
     """The tensors of `packed_layout`. Only they are held whole: the matrix is read twice, in blocks."""
     groups, columns = inputs // GROUP, padded(outputs)
     step = max(1, _BLOCK_WEIGHTS // inputs // GROUP) * GROUP
@@ -121,7 +123,7 @@ def pack_rows(read: ReadRows, outputs: int, inputs: int, bits: int) -> dict[str,
 
     def pack_block(start: int) -> None:
         block = block_at(start)
-        roots = _best_roots(block, units, bits)
+        roots = _best_roots(block, units, bits, _SEARCH_DEPTH[bits] if search else 1)
         levels = _levels(block, _scales(roots, units), bits) + 2 ** (bits - 1)
         words[:, :, start : start + step] = pack_bits(levels, bits)
         codes[:, start : start + step] = roots - 1
@@ -142,7 +144,25 @@ def pack_rows(read: ReadRows, outputs: int, inputs: int, bits: int) -> dict[str,
     }
 
 
-def pack_matrix(weight: Array, bits: int) -> dict[str, Array]:
-    """`weight` is (outputs, inputs), as a model stores it."""
+def pack_matrix(weight: Array, bits: int, search: bool = True) -> dict[str, Array]:
+    """`weight` is (outputs, inputs), as a model stores it. Without `search`, no weight is clipped."""
     outputs, inputs = weight.shape
-    return pack_rows(lambda start, end: weight[start:end].astype(np.float32), outputs, inputs, bits)
+    return pack_rows(lambda start, end: weight[start:end].astype(np.float32), outputs, inputs, bits, search)
+
+
+def unpack_matrix(tensors: dict[str, Array]) -> Array:
+    """The weights that `pack_matrix`'s tensors stand for, as FP32 (outputs, inputs), with the padding."""
+    bits, groups = int(tensors["q_groups"][0]), len(tensors["q_scale_max"])
+    words = tensors["q_weight"].view(np.uint32).reshape(groups, bits, -1)
+    levels = np.empty((groups, GROUP, words.shape[2]), np.float32)
+    for position in range(GROUP):
+        word, shift = divmod(position * bits, 32)
+        values = words[:, word] >> np.uint32(shift)
+        if shift + bits > 32:
+            values |= words[:, word + 1] << np.uint32(32 - shift)
+        levels[:, position] = values & (2**bits - 1)
+    pairs = tensors["q_scale"].view(np.uint8)
+    codes = np.stack([pairs & 15, pairs >> 4], -1).reshape(groups, -1).astype(np.float32)
+    levels -= 2 ** (bits - 1)
+    levels *= _scales(codes + 1, tensors["q_scale_max"].astype(np.float32) / _CODES**2)
+    return levels.reshape(groups * GROUP, -1).T

@@ -89,6 +89,12 @@ class ModelFolder:
             raise BadInput(f"{self.path} lacks {missing}, one of {len(wanted)} shards. Download it again.")
         return shards or present
 
+    @property
+    def source_files(self) -> list[Path]:
+        """Whatever a conversion may read."""
+        settings = (path for path in self.path.iterdir() if path.suffix in (".json", ".jinja"))
+        return [*self.weight_files, *(path for path in settings if path.is_file())]
+
     @cached_property
     def tensors(self) -> dict[str, StoredTensor]:
         return read_safetensors(self.weight_files)

@@ -8,6 +8,7 @@ from typing import Any
 from huggingface_hub import constants
 
 from gputop_llm.core.errors import BadInput, Problem
+from gputop_llm.core.units import decimal
 from gputop_llm.models.folder import SETTINGS_FILES, ModelFolder
 from gputop_llm.models.gguf_header import split_files
 from gputop_llm.models.spec import (
@@ -22,6 +23,7 @@ from gputop_llm.models.spec import (
 from gputop_llm.models.storage import Report, require_space
 
 TIMEOUT_S = 20
+_BRANCHES_TIMEOUT_S = 5
 Vet = Callable[[ModelFolder | None], object]
 """Raises if the model cannot run here, before its weights are downloaded. None stands for a GGUF file."""
 
@@ -102,24 +104,33 @@ def fetch(spec: HubSpec, report: Report, vet: Vet) -> Path:
         sizes, is_gguf = model_files(spec)
         if is_gguf:
             vet(None)
-            return _download(spec, sizes, report)[0]
+            return _download(spec, sizes, list(sizes), report)[0]
         # Settings first: once the weights are in the cache, the folder is whole.
-        folder = _download(spec, {name: sizes.pop(name) for name in SETTINGS_FILES if name in sizes}, report)[
-            0
-        ].parent
+        settings = [name for name in sizes if name in SETTINGS_FILES]
+        folder = _download(spec, sizes, settings, report)[0].parent
         vet(ModelFolder(folder))
-        _download(spec, sizes, report)
+        _download(spec, sizes, [name for name in sizes if name not in settings], report)
         return folder
 
 
 def _branches(repo: str) -> list[str]:
-    from huggingface_hub import HfApi
+    """Not through `HfApi`, whose call has no timeout: a model in the cache must load on a dead network."""
+    from huggingface_hub import get_session
+    from huggingface_hub.utils import build_hf_headers, hf_raise_for_status  # type: ignore[attr-defined]
 
-    return sorted(ref.name for ref in HfApi().list_repo_refs(repo).branches if ref.name != "main")
+    url = f"{constants.ENDPOINT}/api/models/{repo}/refs"
+    reply = get_session().get(
+        url, headers=build_hf_headers(), timeout=_BRANCHES_TIMEOUT_S, follow_redirects=True
+    )
+    hf_raise_for_status(reply)
+    return sorted(branch["name"] for branch in reply.json()["branches"] if branch["name"] != "main")
 
 
 def with_exl2_branch(spec: LocalSpec | HubSpec) -> LocalSpec | HubSpec:
-    """Turns `repo:4bpw` into the branch that holds it, whatever that is called."""
+    """Turns `repo:4bpw` into the branch that holds it, whatever that is called.
+
+    With no such branch it stays as it is, to be quantized here, provided that the repository has weights.
+    """
     bits = exl2_bits(spec.quant or "")
     if bits is None or isinstance(spec, LocalSpec):
         return spec
@@ -128,34 +139,51 @@ def with_exl2_branch(spec: LocalSpec | HubSpec) -> LocalSpec | HubSpec:
         (each for each in named if exl2_bits(each.revision or "") == bits and cached(each)), None
     ):
         return known
-    with explained(spec):
-        branches = _branches(spec.repo)
+    try:
+        with explained(spec):
+            branches = _branches(spec.repo)
+    except Problem:
+        # A mirror may not list branches, and a cached model needs no hub. The fetch explains any real fault.
+        return spec
     if branch := next((branch for branch in branches if exl2_bits(branch) == bits), None):
         return HubSpec(spec.repo, branch, None)
-    raise BadInput(
-        f"{spec.repo} has no EXL2 branch of {bits:g} bits. Its branches: "
-        f"{', '.join(branches) or 'only main'}."
-    )
+    if any(map(exl2_bits, branches)) and not _has_own_weights(spec):
+        raise BadInput(
+            f"{spec.repo} has no EXL2 branch of {bits:g} bits. Its branches: {', '.join(branches)}."
+        )
+    return spec
+
+
+def _has_own_weights(spec: HubSpec) -> bool:
+    if cached(spec):
+        return True
+    with explained(spec):
+        try:
+            return bool(model_files(spec))
+        except BadInput:
+            return False
 
 
 def _branch_hint(spec: HubSpec) -> str:
     try:
         branches = _branches(spec.repo)
-    except OSError:
+    except Exception:  # Only a hint for an error that is being reported already.
         branches = []
     if not branches:
         return "Check the name and the branch on the model's page."
     return f"Name a branch, as in {spec.repo}@{branches[0]}. It has: {', '.join(branches)}."
 
 
-def _download(spec: HubSpec, sizes: dict[str, int], report: Report) -> list[Path]:
+def _download(spec: HubSpec, sizes: dict[str, int], names: list[str], report: Report) -> list[Path]:
+    """Fetches `names`, some of the model's files. Each is announced with what the whole model still needs."""
     from huggingface_hub import hf_hub_download
     from tqdm import tqdm
 
     snapshot = _snapshot(spec.repo, spec.revision)
     missing = sum(size for name, size in sizes.items() if not (snapshot / name).exists())
     require_space(Path(constants.HF_HUB_CACHE), missing, "HF_HOME")
-    stage = ""
+    # A mirror may list files without their sizes.
+    stage, amount = "", f"{decimal(missing, 'B')} in all: " if missing else ""
 
     class Bar(tqdm):  # type: ignore[misc]
         def __init__(self, *args: Any, **options: Any) -> None:
@@ -166,8 +194,11 @@ def _download(spec: HubSpec, sizes: dict[str, int], report: Report) -> list[Path
             report(stage, self.n, self.total, in_bytes=True)
 
     paths = []
-    for position, name in enumerate(sizes, 1):
-        stage = f"Downloading {name}" + (f" ({position} of {len(sizes)})" if len(sizes) > 1 else "")
+    for name in names:
+        position = f" ({list(sizes).index(name) + 1} of {len(sizes)})" if len(sizes) > 1 else ""
+        stage = f"Downloading {amount}{name}{position}"
+        if not (snapshot / name).exists():
+            report(stage)
         paths.append(Path(hf_hub_download(spec.repo, name, revision=spec.revision, tqdm_class=Bar)))
     return paths
 

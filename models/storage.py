@@ -51,18 +51,32 @@ def require_space(folder: Path, size: int, variable: str) -> None:
         )
 
 
+def size_on_disk(path: Path) -> int:
+    """Of a file, or of the files in a folder."""
+    return sum(file.stat().st_size for file in path.iterdir()) if path.is_dir() else path.stat().st_size
+
+
+def remove(path: Path) -> None:
+    """A file or a folder, if it is there."""
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
 @contextmanager
 def writing(target: Path) -> Iterator[Path]:
-    """A path to write to, which becomes `target` only if the block finishes.
+    """A path to write a file or a folder to, which becomes `target` only if the block finishes.
 
     The name is fixed, so the next attempt replaces whatever a killed process left. Hold `locked`.
     """
     partial = target.with_name(target.name + ".part")
+    remove(partial)
     try:
         yield partial
         partial.replace(target)
     finally:
-        partial.unlink(missing_ok=True)
+        remove(partial)
 
 
 def lock_of(target: Path) -> "BaseFileLock":

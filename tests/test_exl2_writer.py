@@ -9,10 +9,9 @@ from safetensors.numpy import load_file, save_file
 
 from gputop_llm.core.errors import BadInput
 from gputop_llm.models import exl2_packing
-from gputop_llm.models.exl2_packing import pack_matrix, packed_layout
+from gputop_llm.models.exl2_packing import pack_matrix, packed_layout, unpack_matrix
 from gputop_llm.models.exl2_writer import Exl2Conversion
 from gputop_llm.models.folder import ModelFolder
-from gputop_llm.models.spec import EXL2_WIDTHS
 
 
 def quiet(*args, **kwargs):
@@ -77,14 +76,14 @@ def test_every_width_decodes_to_its_matrix_across_blocks_and_padding(bits, most,
     found = restored(packed)
     assert found.shape == (160, 96) and not found[150:].any() and not found[:, 32:64].any()
     assert relative_error(found[:150], weight) < most
+    assert relative_error(unpack_matrix(packed), found) < 1e-3
 
 
 @pytest.mark.parametrize("bits", [2, 3, 4])
-def test_the_scale_search_beats_the_scale_that_clips_nothing(bits, monkeypatch):
+def test_the_scale_search_beats_the_scale_that_clips_nothing(bits):
     weight = np.random.default_rng(0).standard_t(5, (256, 128))
     searched = relative_error(restored(pack_matrix(weight, bits)), weight)
-    monkeypatch.setattr(exl2_packing, "_SEARCH_DEPTH", dict.fromkeys(EXL2_WIDTHS, 1))
-    assert searched < 0.95 * relative_error(restored(pack_matrix(weight, bits)), weight)
+    assert searched < 0.95 * relative_error(restored(pack_matrix(weight, bits, search=False)), weight)
 
 
 def test_a_folder_keeps_norms_and_biases_and_packs_a_tied_head(tmp_path):

@@ -11,8 +11,9 @@ from urllib.parse import urlparse
 import pytest
 
 from gputop_llm.core.errors import BadInput
+from gputop_llm.core.units import decimal
 from gputop_llm.models.spec import HubSpec, LocalSpec, choose_gguf, parse_spec
-from tests.support import cli_json, run
+from tests.support import cli, cli_json, run, variant
 from tests.test_llamacpp import converted
 
 
@@ -104,6 +105,41 @@ def test_a_race_finds_exl2_branches_by_their_bits(hub, toy, cuda):
     )["lanes"]
     assert [lane["model"]["name"] for lane in lanes[:2]] == ["exl2@8_0", "exl2@4.0bpw-h6"]
     assert "no EXL2 branch of 5 bits. Its branches: 4.0bpw-h6, 8_0" in lanes[2]["error"]
+
+
+@pytest.mark.slow
+def test_a_calibrated_branch_wins_and_other_bits_are_made_even_offline(hub, toy, cuda):
+    hub.repos["both"] = {"main": files_of(toy()), "4.0bpw": files_of(toy("exl2", 4))}
+    assert run("acme/both:3bpw")["model"]["rounding"] == "round-to-nearest"
+    model = run("acme/both:4bpw")["model"]
+    assert (model["name"], model["rounding"]) == ("both@4.0bpw", None)
+    hub.shutdown()
+    hub.server_close()
+    assert run("acme/both:3.0bpw")["model"]["format"] == "EXL2"
+
+
+@pytest.mark.parametrize(
+    ("architecture", "name", "words"),
+    [
+        ("SmolLM3ForCausalLM", "acme/new", "does not know the architecture SmolLM3ForCausalLM"),
+        ("LlamaForCausalLM", "acme/new:4.5bpw", "Choose from 2.0bpw, 3.0bpw"),
+    ],
+)
+def test_on_a_gpu_a_refusal_comes_before_the_weights_and_before_torch(
+    hub, toy, cuda, tmp_path, architecture, name, words
+):
+    hub.repos["new"] = {"main": files_of(variant(toy(), tmp_path / "new", architectures=[architecture]))}
+    assert words in run(name, status=2)["error"]
+    assert not any(path.endswith(".safetensors") for path in hub.asked)
+    assert not (tmp_path / "worker.pid").exists()
+
+
+def test_the_whole_size_is_stated_before_the_first_file(hub, toy, tmp_path):
+    files = files_of(toy())
+    hub.repos["plain"] = {"main": files}
+    done = cli("quantize", "acme/plain", "--quant", "8bpw", "--out", tmp_path / "out")
+    size = decimal(sum(map(len, files.values())), "B")
+    assert f"Downloading {size} in all: config.json (1 of 4)" in done.stderr.splitlines()[:2]
 
 
 def test_a_quantization_that_a_gguf_repository_lacks_is_made_from_its_f16(hub, toy):

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import tracemalloc
 import xml.etree.ElementTree as ET
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -16,7 +17,8 @@ from transformers import AutoTokenizer
 from benchmarks.against_llama_perplexity import TEXT
 from benchmarks.gpu_check.bench import wait_until
 from benchmarks.terminal import Terminal
-from gputop_llm.cli.race_plan import RacePlan, _short_names
+from gputop_llm.cli.race import arguments as race_arguments
+from gputop_llm.cli.race_plan import RacePlan, _short_names, plan_race
 from gputop_llm.cli.race_session import RaceSession
 from gputop_llm.core import events as ev
 from gputop_llm.core.commands import Load, Score, Settings
@@ -86,6 +88,45 @@ def test_exllama_scores_packed_models_as_transformers_does_and_across_engines(to
             float((expected.argmax(-1) == found.argmax(-1)).float().mean()), abs=0.02
         )
     assert lanes[3]["quality"]["kl_mean"] < 1e-4
+
+
+@pytest.mark.slow
+def test_smollm2_rounded_to_4_bits_on_the_fused_path_is_about_as_good_as_q4_0(
+    smol, cuda, one_window, tmp_path
+):
+    cuda.setenv("STANDIN_CALLS", str(tmp_path / "calls"))
+    reference, rounded, gguf = lanes = race(smol, "--quants", "F16,4.0bpw,Q4_0", *one_window)["lanes"]
+    assert [lane["model"]["engine"] for lane in lanes] == ["exllamav2", "exllamav2", "llamacpp"]
+    assert {"q_attn_forward_1", "q_attn_forward_2", "q_mlp_forward_"} <= set(
+        (tmp_path / "calls").read_text().split()
+    )
+    assert reference["quality"]["kl_floor"] < 1e-5 and rounded["rounding"] == "round-to-nearest"
+    assert 0.05 < rounded["quality"]["kl_mean"] <= 1.5 * gguf["quality"]["kl_mean"]
+
+
+@pytest.mark.slow
+def test_kernels_that_vary_give_a_floor_and_each_width_is_made_once(toy, cuda, one_window):
+    cuda.setenv("STANDIN_JITTER", "0.01")
+    reference, itself = race(toy(), "--quants", "6.0bpw,6bpw", *one_window)["lanes"]
+    assert reference["quality"]["kl_floor"] > 1e-5
+    assert reference["quality"]["kl_floor"] == pytest.approx(itself["quality"]["kl_mean"], rel=0.3)
+    (made,) = cli_json("cache")["files"]
+    assert made["name"].endswith("6.0bpw-rtn1.exl2") and made["bytes"] > reference["size_bytes"]
+    assert "Removed 1 file" in cli("cache", "clear").stdout and not any(
+        map(Path.is_dir, derived_folder().iterdir())
+    )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        (["--quants", "f16,4.0bpw,Q4_0"], [("m", "exllamav2"), ("m:4.0bpw", None), ("m:Q4_0", None)]),
+        (["--quants", "F16,Q4_0"], [("m:F16", None), ("m:Q4_0", None)]),
+    ],
+)
+def test_the_f16_lane_follows_exl2_lanes_onto_exllama(arguments, expected):
+    plan = plan_race(race_arguments().parse_args(["m", *arguments]), Load(""), Settings())
+    assert [(load.model, load.engine) for load in plan.loads] == expected
 
 
 @pytest.mark.parametrize("engine", ["llamacpp", "exllamav2"])

@@ -2,8 +2,9 @@
 
 import pytest
 from markdown_it import MarkdownIt
+from msgspec.structs import replace
 
-from gputop_llm.cli.race_export import race_markdown, race_text
+from gputop_llm.cli.race_export import race_json, race_markdown, race_text
 from gputop_llm.core import events as ev
 from gputop_llm.core.race import departure
 from gputop_llm.core.race_report import conclusion
@@ -27,6 +28,24 @@ def six_lanes():
     scene.emit(ev.LaneStarted, 5)
     scene.emit(ev.Failed, "Out of GPU memory.", fatal=True)
     return scene.end()
+
+
+class RoundedScene(RaceScene):
+    """Every quantized lane was made here, and the GPU is idle."""
+
+    def emit(self, kind, *fields, **named):
+        if kind is ev.Loaded:
+            rounding = None if fields[0].format == "F16" else "round-to-nearest"
+            fields = (replace(fields[0], rounding=rounding, unused_gpu="The GPU is idle."), *fields[1:])
+        return super().emit(kind, *fields, **named)
+
+
+def rounded():
+    scene = RoundedScene(("F16", "8.0bpw", "4.0bpw")).lane("F16", 50, PERFECT)
+    scene.emit(ev.Scored, quality(0.0004, 0.999))
+    return (
+        scene.lane("Q8_0", 90, quality(0.0004, 0.99)).lane("Q4_K_M", 160, quality(0.2, 0.8), departs=14).end()
+    )
 
 
 def app(scene):
@@ -67,6 +86,32 @@ def test_a_quantized_reference_a_tie_in_damage_and_missing_quality_are_said():
     assert sentences[2] == "D is 2.5x slower than A and 3.3x larger."
     assert (sentences[3], sentences[5]) == ("B and C tie in damage.", "No quality for D. No logits.")
     assert sentences[4].startswith("The reference, A, is itself quantized")
+
+
+def test_exports_name_the_rounding_the_floor_and_an_idle_gpu():
+    race = rounded().snapshot()
+    sentences, lanes = conclusion(race), race_json(race)["lanes"]
+    assert sentences[1].startswith("4.0bpw (round-to-nearest) is")
+    assert sentences[2:] == [
+        "Scored twice, F16 differs from itself by a KL of 0.00040: that is the floor.",
+        "The damage of 8.0bpw (round-to-nearest) cannot be told from that floor.",
+        "The GPU is idle.",
+    ]
+    assert [lane["rounding"] for lane in lanes] == [None, "round-to-nearest", "round-to-nearest"]
+    assert (lanes[0]["quality"]["kl_mean"], lanes[0]["quality"]["kl_floor"]) == (0, 0.0004)
+    assert "4.0bpw*" in race_text(race) and "* round-to-nearest, not calibrated" in race_text(race)
+    assert "| 4.0bpw\\* |" in race_markdown(race) and "KL floor: 0.00040" in race_markdown(race)
+
+
+async def test_every_screen_of_damage_names_the_rounding():
+    async with app(rounded()).run_test() as pilot:
+        text = await screen_text(pilot)
+        assert "4.0bpw*" in text and "* round-to-nearest, not calibrated; KL floor: 0.00040" in text
+        await pilot.press("f5")
+        assert "as 4.0bpw (round-to-nearest) sees it" in await screen_text(pilot)
+        await pilot.press("escape", "f9")
+        text = await screen_text(pilot)
+        assert "● 4.0bpw*" in text and "* round-to-nearest; tok/s by KL" in text
 
 
 def test_a_lane_cut_short_gives_no_result():

@@ -61,7 +61,7 @@ def answer(chosen: Selection | None, width: int, height: int) -> Drawing:
         Text("another top token", "underline"),
     ]
     body = [*lines[start : start + rows], *[Text()] * rows][:rows]
-    title = one_line(f"{chosen.reference.label}'s answer, as {chosen.lane.label} sees it")
+    title = one_line(f"{chosen.reference.label}'s answer, as {chosen.lane.title} sees it")
     return Drawing([*body, Text(), look.fit(legend, width)], title)
 
 
@@ -85,8 +85,8 @@ def top_choices(chosen: Selection | None, width: int, height: int) -> Drawing:
         return Drawing([], "Top choices")
     diff, half = chosen.lane.diffs[chosen.token], width // 2
     sides = (
-        _choice_rows(chosen.reference.label, diff.reference, half),
-        _choice_rows(chosen.lane.label, diff.lane, half),
+        _choice_rows(chosen.reference.title, diff.reference, half),
+        _choice_rows(chosen.lane.title, diff.lane, half),
     )
     lines = [Text.assemble(cell(left, half), right) for left, right in zip_longest(*sides, fillvalue=Text())]
     return Drawing(

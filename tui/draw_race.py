@@ -6,7 +6,7 @@ from typing import NamedTuple
 from rich.text import Text
 
 from gputop_llm.core.race import Lane, RaceSnapshot
-from gputop_llm.core.race_report import LEGEND, NO_DAMAGE_KL, columns, conclusion
+from gputop_llm.core.race_report import LEGEND, NO_DAMAGE_KL, columns, conclusion, damage_notes, rounding_mark
 from gputop_llm.core.text import one_line, printable
 from gputop_llm.core.units import counted, number
 from gputop_llm.tui import look
@@ -130,13 +130,20 @@ def _plain_cell(line: Text, width: int) -> Text:
     return Text.assemble(cell(line, width), style=look.TEXT)
 
 
+def _marked_label(lane: Lane, style: str, width: int) -> Text:
+    """A label that is too long is cut before its mark."""
+    label, mark = Text(one_line(lane.label), style), rounding_mark(lane)
+    label.truncate(width - len(mark), overflow="ellipsis")
+    return cell(label.append(mark), width)
+
+
 def _table_lines(race: RaceSnapshot, width: int, errors: bool, only: tuple[str, ...] = ()) -> list[Text]:
     texts = {
         column.name: [column.text(lane) for lane in race.lanes]
         for column in columns(errors)
         if not only or column.name in only
     }
-    label_width = min(20, max(4, *(Text(lane.label).cell_len for lane in race.lanes)))
+    label_width = min(20, max(4, *(Text(lane.label + rounding_mark(lane)).cell_len for lane in race.lanes)))
 
     def size(name: str) -> int:
         return max(len(name), *map(len, texts[name]))
@@ -156,9 +163,10 @@ def _table_lines(race: RaceSnapshot, width: int, errors: bool, only: tuple[str, 
         bound = lane.run.decode.verdict.bound if lane.run else None
         styles = {"decode": "bold", "bound": look.COLOURS[bound]}
         figures = (Text(texts[name][row].rjust(size(name)), styles.get(name, "")) for name in texts)
-        label = cell(Text(one_line(lane.label), f"bold {LANE_COLOURS[row]}"), label_width)
+        label = _marked_label(lane, f"bold {LANE_COLOURS[row]}", label_width)
         lines.append(Text(gap).join([label, *figures]))
-    return lines
+    notes = "; ".join(damage_notes(race))
+    return [*lines, *look.wrap(notes, width, look.MUTED)] if notes else lines
 
 
 def table(view: RaceView, width: int, height: int) -> Drawing:
@@ -181,7 +189,13 @@ def sentences(view: RaceView, width: int, height: int) -> Drawing:
 
 
 def chart(view: RaceView, width: int, height: int) -> Drawing:
-    title = Text.assemble("Speed against damage", muted("  tok/s by mean KL; top left is best"))
+    rounded = next((lane for lane in view.race.lanes if lane.rounding), None)
+    legend = (
+        f"{rounding_mark(rounded)} {rounded.rounding}; tok/s by KL"
+        if rounded
+        else "tok/s by mean KL; top left is best"
+    )
+    title = Text.assemble("Speed against damage", muted(f"  {legend}"))
     points = [
         (lane.quality.kl_mean, lane.run.decode.tok_s, index)
         for index, lane in enumerate(view.race.lanes)
@@ -197,8 +211,9 @@ def chart(view: RaceView, width: int, height: int) -> Drawing:
     canvas = LogCanvas(width, min(height, 20), (zero / 1.2, right), (min(rates) / 1.15, max(rates) * 1.15))
     canvas.line([(kl, rate) for kl, rate, _ in placed], look.TRACK)
     for kl, rate, index in placed:
+        lane = view.race.lanes[index]
         canvas.mark(
-            kl, rate, f"● {one_line(view.race.lanes[index].label)[:12]}", f"bold {LANE_COLOURS[index]}"
+            kl, rate, f"● {one_line(lane.label)[:12]}{rounding_mark(lane)}", f"bold {LANE_COLOURS[index]}"
         )
     ticks = {zero: "0"} | {kl: f"{kl:g}" for kl in decades(zero * 4, right)}
     return Drawing(canvas.lines(ticks, {rate: number(rate) for rate in rates}), title)

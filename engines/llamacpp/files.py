@@ -3,8 +3,11 @@
 import ctypes
 import os
 import re
+import shutil
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from gputop_llm.core.errors import BadInput, Problem
 from gputop_llm.models.derived import derived_path, make_once
@@ -12,16 +15,24 @@ from gputop_llm.models.folder import ModelFolder
 from gputop_llm.models.gguf_header import read_gguf, split_files
 from gputop_llm.models.gguf_shape import gguf_format
 from gputop_llm.models.locate import Located
-from gputop_llm.models.spec import QUANTS
+from gputop_llm.models.spec import EXL2_WIDTHS, QUANTS, exl2_name
 from gputop_llm.models.storage import Report
 
 _TENSOR_DONE = re.compile(r"\[ *(\d+)/ *(\d+)\]")
 
 
+class Making(NamedTuple):
+    """A file that is ready to be written."""
+
+    most_bytes: int
+    write: Callable[[Path], None]
+
+
 def _check_quant(quant: str | None) -> None:
     if quant is not None and quant not in QUANTS:
         raise BadInput(
-            f"{quant} is not a quantization that can be made here. Choose from {', '.join(QUANTS)}."
+            f"{quant} is not a quantization that can be made here. Choose from {', '.join(QUANTS)}, or for "
+            f"ExLlamaV2 from {', '.join(map(exl2_name, EXL2_WIDTHS))}."
         )
 
 
@@ -34,43 +45,57 @@ def check_convertible(folder: ModelFolder, quant: str | None) -> None:
 
 def gguf_file(model: Located, report: Report) -> Path:
     path = _converted(model.name, model.folder, model.quant, report) if model.folder else model.path
-    if model.quant is None:
+    if model.quant is None or gguf_format(read_gguf(path)) == model.quant:
         return path
-    header = read_gguf(path)
-    present = gguf_format(header)
-    if present == model.quant:
-        return path
-    _check_quant(model.quant)
-    if present not in ("F16", "BF16", "F32"):
-        raise BadInput(
-            f"{path.name} is already {present}. Make {model.quant} from an F16 version of the model."
-        )
+    step = _quantization(path, model.quant, report)
     target = derived_path(model.name, split_files(path), model.quant)
     if not target.exists():
-        size = (
-            sum(tensor.bytes for tensor in header.tensors)
-            * QUANTS[model.quant]
-            / (32 if present == "F32" else 16)
-        )
-        make_once(target, int(size), partial(_quantize, path, model.quant, report), report)
+        make_once(target, step.most_bytes, step.write, report)
     return target
+
+
+def last_step(model: Located, report: Report) -> Making:
+    """For writing a model's quantization outside the cache. Only an F16 on the way to it is cached."""
+    quant = model.quant or "F16"
+    if model.folder and quant == "F16":
+        return _conversion(model.folder, report)
+    path = _converted(model.name, model.folder, quant, report) if model.folder else model.path
+    if gguf_format(read_gguf(path)) == quant and len(split_files(path)) == 1:
+        return Making(path.stat().st_size, partial(_copy, path))
+    return _quantization(path, quant, report, echo=False)
+
+
+def _copy(source: Path, target: Path) -> None:
+    shutil.copyfile(source, target)
+
+
+def _conversion(folder: ModelFolder, report: Report) -> Making:
+    from gputop_llm.models.convert import Conversion
+
+    conversion = Conversion(folder)
+    return Making(conversion.output_bytes, lambda target: conversion.write(target, report))
 
 
 def _converted(name: str, folder: ModelFolder, quant: str | None, report: Report) -> Path:
     _check_quant(quant)
-    settings = [
-        path for path in folder.path.iterdir() if path.suffix in (".json", ".jinja") and path.is_file()
-    ]
-    target = derived_path(name, [*folder.weight_files, *settings], "F16")
+    target = derived_path(name, folder.source_files, "F16")
     if not target.exists():
-        from gputop_llm.models.convert import Conversion
-
-        conversion = Conversion(folder)
-        make_once(target, conversion.output_bytes, lambda path: conversion.write(path, report), report)
+        step = _conversion(folder, report)
+        make_once(target, step.most_bytes, step.write, report)
     return target
 
 
-def _quantize(source: Path, quant: str, report: Report, target: Path) -> None:
+def _quantization(source: Path, quant: str, report: Report, echo: bool = True) -> Making:
+    _check_quant(quant)
+    header = read_gguf(source)
+    present = gguf_format(header)
+    if present not in ("F16", "BF16", "F32"):
+        raise BadInput(f"{source.name} is already {present}. Make {quant} from an F16 version of the model.")
+    weights = sum(tensor.bytes for tensor in header.tensors) / (4 if present == "F32" else 2)
+    return Making(int(weights * QUANTS[quant] / 8), partial(_quantize, source, quant, report, echo=echo))
+
+
+def _quantize(source: Path, quant: str, report: Report, target: Path, echo: bool = True) -> None:
     from concurrent.futures import ThreadPoolExecutor
 
     import llama_cpp
@@ -83,7 +108,7 @@ def _quantize(source: Path, quant: str, report: Report, target: Path) -> None:
 
     options = llama_cpp.llama_model_quantize_default_params()
     options.ftype = getattr(llama_cpp, f"LLAMA_FTYPE_MOSTLY_{quant}")
-    with log.capture(show) as captured:
+    with log.capture(show, echo) as captured:
         # On a thread: the main one must stay free to remove the partial file if we are told to stop.
         job = ThreadPoolExecutor(1).submit(
             llama_cpp.llama_model_quantize, os.fsencode(source), os.fsencode(target), ctypes.byref(options)

@@ -9,13 +9,14 @@ from collections.abc import Callable, Iterator
 import llama_cpp
 
 _ERROR = 4
-_listeners: list[Callable[[int, str], None]] = []
+_listeners: list["Captured"] = []
 
 
 def _forward(level: int, raw: bytes, _: object) -> None:
     text = raw.decode(errors="replace")
-    with contextlib.suppress(OSError):
-        sys.stderr.write(text)
+    if all(listener.echo for listener in _listeners):
+        with contextlib.suppress(OSError):
+            sys.stderr.write(text)
     for listener in _listeners:
         listener(level, text)
 
@@ -25,7 +26,8 @@ llama_cpp.llama_log_set(_callback, ctypes.c_void_p(0))
 
 
 class Captured:
-    def __init__(self, on_line: Callable[[str], None] | None = None) -> None:
+    def __init__(self, on_line: Callable[[str], None] | None = None, echo: bool = True) -> None:
+        self.echo = echo
         self.lines: list[str] = []
         self._errors: list[str] = []
         self._on_line = on_line
@@ -44,8 +46,9 @@ class Captured:
 
 
 @contextlib.contextmanager
-def capture(on_line: Callable[[str], None] | None = None) -> Iterator[Captured]:
-    captured = Captured(on_line)
+def capture(on_line: Callable[[str], None] | None = None, echo: bool = True) -> Iterator[Captured]:
+    """Without `echo`, the lines stay off stderr, which outside a worker is the user's."""
+    captured = Captured(on_line, echo)
     _listeners.append(captured)
     try:
         yield captured
