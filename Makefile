@@ -1,17 +1,25 @@
 PYTHON ?= python3
-MODEL ?= HuggingFaceTB/SmolLM2-360M-Instruct
+# Left empty, `make run` chooses by the card, and `make demo` takes DEMO_MODEL.
+MODEL ?=
+DEMO_MODEL := HuggingFaceTB/SmolLM2-360M-Instruct
 BIN := .venv/bin
 CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))))
 
-.PHONY: run demo test lint check format bench dev gpu-kit gpu-check test-servers test-install
+.PHONY: base run demo test lint check format bench dev gpu-kit gpu-check test-servers test-install test-no-toolkit
 
-run: ## Set everything up and open the dashboard
-	@$(PYTHON) scripts/install.py run
-	@$(BIN)/gputop-llm "$(MODEL)" $(ARGS)
+# The base is installed without bytecode, so the first start has to be able to save it.
+run demo: export PYTHONDONTWRITEBYTECODE :=
 
-demo: ## Race F16, Q8_0 and Q4_0
-	@$(PYTHON) scripts/install.py llama
-	@$(BIN)/gputop-llm race "$(MODEL)" --quants F16,Q8_0,Q4_0 $(ARGS)
+run: base ## Open the dashboard, which installs the engine and loads a model that suits this machine
+	@$(BIN)/gputop-llm $(if $(MODEL),"$(MODEL)",--default-model) --install $(ARGS)
+
+demo: base ## Race 16, 8 and 4 bits: on ExLlamaV2 where it can run, and else on llama.cpp
+	@engine=$$($(BIN)/python scripts/install_engine.py best) && \
+	if [ $$engine = exllamav2 ]; then quants=F16,8.0bpw,4.0bpw; else quants=F16,Q8_0,Q4_0; fi && \
+	$(BIN)/gputop-llm race "$(or $(MODEL),$(DEMO_MODEL))" --quants $$quants $(ARGS)
+
+base:
+	@$(PYTHON) scripts/install.py base
 
 test: dev ## Run the tests; they need no GPU
 	$(BIN)/pytest $(ARGS)
@@ -27,6 +35,9 @@ test-servers: dev .servers/llama.cpp .servers/ollama .servers/prometheus ## Test
 
 test-install: ## Install the last commit with pip, pipx and uv, and run it
 	$(PYTHON) scripts/check_install.py $(ARGS)
+
+test-no-toolkit: ## Compile and load ExLlamaV2's extension with pip's nvcc alone; no GPU, 20 CPU-minutes
+	$(PYTHON) scripts/check_toolkit_free.py .no-toolkit
 
 lint: dev ## ruff, mypy and the import rules
 	$(BIN)/ruff check .

@@ -18,6 +18,7 @@ commands:
   fit MODEL           will it fit, how fast would it run, and on which card
   replay FILE         play what --record or Ctrl+S saved
   gpus                one report of every GPU
+  quantize MODEL      write a quantization (EXL2 or GGUF) to a new path
   cache [clear]       the converted and quantized models
   completion SHELL    a completion script for bash, zsh or fish
   doctor              what is installed, what is missing, and the fix
@@ -38,6 +39,9 @@ def arguments() -> options.Parser:
         _EPILOG,
     )
     parser.add_argument("model", nargs="?", type=options.model_name, metavar="MODEL", help=options.MODEL_HELP)
+    parser.add_argument(
+        "--default-model", action="store_true", help="without a MODEL, load one that suits this machine"
+    )
     options.add_prompt(parser)
     parser.add_argument("-1", "--once", action="store_true", help="print one report, as `gpus` does")
     parser.add_argument("--json", action="store_true", help="print that report as JSON")
@@ -61,11 +65,22 @@ def main(args: argparse.Namespace) -> int:
     if args.version:
         print(f"gputop-llm {program_version()}")
         return 0
+    args.fallback = None
+    if args.model is None and getattr(args, "default_model", False):
+        _choose_model(args)
     if args.model is None and (args.prompt or args.prompt_file):
         raise BadInput("A prompt needs a model: gputop-llm MODEL -p TEXT.")
     if args.once or args.json or not has_terminal():
         return _report(args)
     return _show(args, read_prompt(args))
+
+
+def _choose_model(args: argparse.Namespace) -> None:
+    from gputop_llm.core.commands import SUGGESTED
+    from gputop_llm.engines.provision import suggested_model
+
+    args.model = SUGGESTED if args.engine == "llamacpp" else suggested_model()
+    args.fallback = SUGGESTED if args.model != SUGGESTED else None
 
 
 def _report(args: argparse.Namespace) -> int:

@@ -125,6 +125,8 @@ class DashboardSession(Session):
             named if self._args.model in (None, model) else replace(named, model=None, shape=None, pid=None)
         )
         load = replace(self._job_load, server=replace(server, watch="patiently"), check_room=True)
+        if model == self._args.model:
+            load = replace(load, fallback=getattr(self._args, "fallback", None))
         self._load = self._accepted.get(model, load)
         super().load(model)
 

@@ -130,6 +130,11 @@ def add_loading(parser: Parser, kv: bool = True) -> None:
     add = parser.add_argument_group("loading").add_argument
     add("--engine", choices=["exllamav2", "llamacpp"], help="override the automatic choice")
     add(
+        "--install",
+        action="store_true",
+        help="install the engine with pip if it is missing, as `make run` does",
+    )
+    add(
         "--context",
         type=within(int, 16, 2**24),
         metavar="N",
@@ -212,6 +217,7 @@ def load_request(args: argparse.Namespace) -> "Load":
         roofs=Rates(args.bandwidth and args.bandwidth * 1e9, args.tflops and args.tflops * 1e12),
         measure=args.measure_roofs,
         server=server_options(args),
+        install=getattr(args, "install", False),
     )
 
 

@@ -16,7 +16,7 @@ from gputop_llm.core.units import counted, decimal
 from gputop_llm.engines.choice import has_llama
 from gputop_llm.engines.client import python_command
 from gputop_llm.engines.failures import explain_exit
-from gputop_llm.engines.installing import extra_command
+from gputop_llm.engines.installing import doctor_command, extra_command
 from gputop_llm.models.storage import cache_dir
 from gputop_llm.sensors.nvml import Nvml
 
@@ -50,7 +50,7 @@ def _answer(code: str) -> tuple[list[str] | None, str | None]:
     return None, last_line if done.returncode > 0 else explain_exit(done.returncode, done.stderr)
 
 
-def _exllama() -> Check:
+def check_exllama() -> Check:
     obstacle, failure = _answer(_TRY_EXLLAMA)
     if failure:
         return Check("ExLlamaV2", False, failure, "Reinstall torch.")
@@ -75,14 +75,14 @@ def _llama() -> Check:
     if answer[1]:
         return Check("llama.cpp", True, f"llama-cpp-python {answer[0]}, on the GPU")
     with Nvml() as nvml:
-        fix = f"For the GPU, run `CMAKE_ARGS=-DGGML_CUDA=on {rebuild}`."
-        return Check(
-            "llama.cpp", True, f"llama-cpp-python {answer[0]}, on the CPU", fix if nvml.read() else None
-        )
+        has_gpu = bool(nvml.read())
+    for_cuda = doctor_command("--install", "--engine", "llamacpp")
+    fix = f"For the GPU, with a CUDA toolkit of version 12 or newer, run `{for_cuda}`." if has_gpu else None
+    return Check("llama.cpp", True, f"llama-cpp-python {answer[0]}, on the CPU", fix)
 
 
 def check_engines() -> list[Check]:
-    return [_exllama(), _llama()]
+    return [check_exllama(), _llama()]
 
 
 def _driver() -> Check:

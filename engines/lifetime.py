@@ -16,11 +16,20 @@ _PR_SET_PDEATHSIG = 1
 
 
 def kill_descendants(pid: int) -> None:
-    """ninja gives each compiler a process group of its own, so a signal to ours would miss them."""
+    """ninja gives each compiler a process group of its own, so a signal to ours would miss them.
+
+    All are stopped before any is killed: one that started a compiler meanwhile would leave it an orphan.
+    """
+    stopped: set[psutil.Process] = set()
     with contextlib.suppress(psutil.Error):
-        for child in psutil.Process(pid).children(recursive=True):
-            with contextlib.suppress(psutil.Error):
-                child.kill()
+        while running := set(psutil.Process(pid).children(recursive=True)) - stopped:
+            stopped |= running
+            for child in running:
+                with contextlib.suppress(psutil.Error):
+                    child.suspend()
+    for child in stopped:
+        with contextlib.suppress(psutil.Error):
+            child.kill()
 
 
 def unwind_on_sigterm() -> None:

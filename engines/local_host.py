@@ -13,6 +13,7 @@ from gputop_llm.engines.engine import Engine
 from gputop_llm.engines.loading import load_model
 from gputop_llm.engines.probe import probe_steps
 from gputop_llm.engines.protocol import Outlet
+from gputop_llm.engines.torch_peak import with_torch_peak
 from gputop_llm.engines.trials import measure_cell
 from gputop_llm.models.conversation import plain_text
 
@@ -20,8 +21,14 @@ from gputop_llm.models.conversation import plain_text
 class LocalHost:
     def __init__(self, load: Load, outlet: Outlet, cancelled: threading.Event) -> None:
         self._outlet, self._cancelled = outlet, cancelled
-        self._engine = load_model(load, outlet.report, outlet.notify)
-        outlet.emit(ev.Loaded(time.monotonic(), self._engine.info, os.getpid()))
+        if load.install or load.fallback:
+            from gputop_llm.engines.first_run import load_first_time
+
+            self._engine = load_first_time(load, outlet)
+        else:
+            self._engine = load_model(load, outlet.report, outlet.notify)
+        loaded = ev.Loaded(time.monotonic(), self._engine.info, os.getpid())
+        outlet.emit(with_torch_peak(loaded, self._engine))
 
     def handle(self, command: Command) -> None:
         match command:
@@ -33,7 +40,7 @@ class LocalHost:
                 self._outlet.emit(ev.ProbeEnded(time.monotonic()))
             case Measure():
                 for event in measure_cell(self._engine, command, self._outlet.report):
-                    self._outlet.emit(event)
+                    self._outlet.emit(with_torch_peak(event, self._engine))
             case Score() | Compare():
                 self._outlet.emit(self._score(self._engine, command))
 
@@ -73,4 +80,4 @@ class LocalHost:
                 self._outlet.notify(
                     f"The answer filled the context of {context:,} tokens. Raise --context for more."
                 )
-            self._outlet.emit(step)
+            self._outlet.emit(with_torch_peak(step, engine))

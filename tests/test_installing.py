@@ -41,10 +41,11 @@ def test_making_a_hint_leaves_setuptools_importable():
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 
 
+@pytest.mark.slow
 def test_doctor_leaves_a_command_on_one_line(monkeypatch):
     if llama_cpp.llama_supports_gpu_offload():
         pytest.skip("llama.cpp is built for the GPU, so there is nothing to fix")
     monkeypatch.setenv("STANDIN_GPUS", "h100")
     with Terminal([*PROGRAM, "doctor"], 60, 40) as terminal:
         terminal.drain(200)
-    assert installing.extra_command("llama", rebuild=True).encode() in terminal.output
+    assert installing.doctor_command("--install", "--engine", "llamacpp").encode() in terminal.output

@@ -8,7 +8,7 @@ from gputop_llm.core.model import ENGINE_TITLES
 from gputop_llm.core.run import Phase, Run
 from gputop_llm.core.state import Snapshot
 from gputop_llm.core.text import one_line
-from gputop_llm.core.units import duration, number, out_of, percent, whole
+from gputop_llm.core.units import clock, duration, number, out_of, percent, whole
 from gputop_llm.core.verdict import Bound
 from gputop_llm.tui import look
 from gputop_llm.tui.look import COLOURS, MUTED, figure, muted
@@ -16,6 +16,7 @@ from gputop_llm.tui.panel import Drawing
 
 # From this height on, a panel has room for its evidence.
 _ROOMY = 6
+_BRIEF_LOAD_S = 3
 
 
 def header(snapshot: Snapshot, width: int, height: int) -> Drawing:
@@ -117,15 +118,33 @@ def _body(run: Run, phase: Phase, figures: list[Text], width: int, height: int) 
     return Drawing([look.fit(figures, width), *roof_bars(phase, width), *words, *aside_lines], title)
 
 
+def loading_time(snapshot: Snapshot) -> str:
+    """How long the load has taken, once that is long enough to wonder about."""
+    if snapshot.status != "loading" or snapshot.load_started_t is None or snapshot.sample is None:
+        return ""
+    seconds = snapshot.sample.t - snapshot.load_started_t
+    return clock(seconds) if seconds >= _BRIEF_LOAD_S else ""
+
+
+def _loading_lines(snapshot: Snapshot, width: int) -> list[Text]:
+    progress = snapshot.progress
+    stage = Text(one_line(progress.stage) if progress else "Starting the worker")
+    amount = Text(progress.amount if progress else "")
+    fraction = progress.fraction if progress else None
+    if stage.cell_len + amount.cell_len < width:
+        lines = [look.spread(stage, amount, width), look.bar(fraction, width, look.GOOD)]
+    else:
+        lines = look.wrap_text(stage, width)[:2]
+        if amount:
+            bar = look.bar(fraction, max(1, width - amount.cell_len - 1), look.GOOD)
+            lines.append(look.spread(bar, amount, width))
+    elapsed = loading_time(snapshot)
+    return [*lines, look.spread(muted("Esc cancels."), muted(elapsed and f"{elapsed} so far"), width)]
+
+
 def _waiting(snapshot: Snapshot, width: int) -> Drawing:
     if snapshot.status == "loading":
-        progress = snapshot.progress
-        stage = Text(one_line(progress.stage) if progress else "Starting the worker")
-        lines = [look.spread(stage, Text(progress.amount if progress else ""), width)]
-        lines.append(look.bar(progress.fraction if progress else None, width, look.GOOD))
-        if stage.cell_len >= width and not (progress and progress.amount):
-            lines = look.wrap_text(stage, width)[:2]
-        lines.append(muted("Esc cancels."))
+        lines = _loading_lines(snapshot, width)
         return Drawing(lines, Text(f"Loading {one_line(snapshot.requested or '')}", f"bold {look.TEXT}"))
     if snapshot.model is None:
         return Drawing(

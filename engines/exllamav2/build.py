@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 
 from gputop_llm.core.errors import Problem
-from gputop_llm.engines.installing import install_command
+from gputop_llm.engines.installing import doctor_command, install_command
 from gputop_llm.models.storage import Report, cache_dir, locked
 
 UNITS = 47
@@ -18,12 +18,14 @@ _POLL_S = 0.5
 _REMEDIES = {
     r"(cusparse|cublas\w*|cusolver\w*)\.h: No such file": "Install CUDA's math libraries with their headers.",
     r"Python\.h: No such file": "Install Python's headers (python3-dev).",
+    r"cannot find -lcudart": "This toolkit lacks libcudart.so: unset CUDA_HOME to use pip's, or complete it.",
+    r"(c\+\+|g\+\+|gcc): (not found|No such file)|'cc1plus'": "Install g++.",
     r"Unsupported gpu architecture": "This nvcc cannot target this GPU: use a toolkit that can.",
     r"unsupported GNU version": "This gcc is too new for this nvcc: point CC and CXX at an older one.",
     r"No space left on device": "Free some disk space, or set TORCH_EXTENSIONS_DIR to another disk.",
     r"Killed": "The compiler ran out of RAM: set MAX_JOBS=1.",
     r"Ninja is required": f"Run `{install_command('ninja')}`.",
-    r"CUDA_HOME": "Install the CUDA toolkit and set CUDA_HOME.",
+    r"CUDA_HOME": f"Run `{doctor_command('--install')}`, or install the CUDA toolkit and set CUDA_HOME.",
     r"list index out of range": "Make a GPU visible, or set TORCH_CUDA_ARCH_LIST.",
     r"undefined symbol": "It was built for another torch: delete that folder.",
 }
