@@ -54,7 +54,7 @@ def main(args: argparse.Namespace) -> int:
     if args.json:
         print_json(made._asdict() | {"path": str(made.path)})
         return 0
-    bits = made.bits_per_weight and f"{made.bits_per_weight:.3g} bits per weight"
+    bits = f"{made.bits_per_weight:.3g} bits per weight" if made.bits_per_weight else None
     facts = (f"{made.format} {made.quant}", made.rounding, bits, decimal(made.bytes, "B"))
     say(one_line(f"Wrote {made.path}: {', '.join(filter(None, facts))}"), sys.stdout)
     return 0

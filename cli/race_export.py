@@ -55,7 +55,8 @@ def _about(lane: Lane) -> str:
     departs = "" if lane.departs_at is None else f"; departs at token {lane.departs_at + 1}"
     peak, memory = lane.run.torch_peak_bytes, ""
     if peak:
-        memory = f"; peak VRAM {decimal(lane.memory_bytes, 'B')} sampled, {decimal(peak, 'B')} by torch"
+        sampled = f"{decimal(lane.memory_bytes, 'B')} sampled, " if lane.memory_bytes else ""
+        memory = f"; peak VRAM {sampled}{decimal(peak, 'B')} by torch"
     return (
         f"{lane.title}: {model.name}, {ENGINE_TITLES[model.engine]} {model.engine_version} on "
         f"{model.device_names}{departs}{memory}"

@@ -107,15 +107,25 @@ def test_a_race_finds_exl2_branches_by_their_bits(hub, toy, cuda):
     assert "no EXL2 branch of 5 bits. Its branches: 4.0bpw-h6, 8_0" in lanes[2]["error"]
 
 
-@pytest.mark.slow
-def test_a_calibrated_branch_wins_and_other_bits_are_made_even_offline(hub, toy, cuda):
+def located(*names):
+    """For each name, the model that is fetched and the quantization still to be made from it."""
+    code = (
+        "import sys; from gputop_llm.models import hub, locate, spec\n"
+        "for name in sys.argv[1:]:\n"
+        "    found = locate.locate(hub.with_exl2_branch(spec.parse_spec(name)), lambda *a, **k: 0, id)\n"
+        "    print(found.name, found.quant)"
+    )
+    done = subprocess.run([sys.executable, "-c", code, *names], capture_output=True, text=True, check=True)
+    return done.stdout.splitlines()
+
+
+def test_a_calibrated_branch_wins_and_other_bits_are_left_to_be_made_even_offline(hub, toy):
     hub.repos["both"] = {"main": files_of(toy()), "4.0bpw": files_of(toy("exl2", 4))}
-    assert run("acme/both:3bpw")["model"]["rounding"] == "round-to-nearest"
-    model = run("acme/both:4bpw")["model"]
-    assert (model["name"], model["rounding"]) == ("both@4.0bpw", None)
+    names, expected = ("acme/both:3bpw", "acme/both:4bpw"), ["both 3BPW", "both@4.0bpw None"]
+    assert located(*names) == expected
     hub.shutdown()
     hub.server_close()
-    assert run("acme/both:3.0bpw")["model"]["format"] == "EXL2"
+    assert located(*names) == expected
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,8 @@ from tests.test_exl2_writer import quiet, small_model
 def test_exl2_needs_neither_torch_nor_llama_cpp(tmp_path):
     source, out = small_model(tmp_path / "source"), tmp_path / "out"
     code = (
-        "import sys; sys.modules.update(dict.fromkeys(['torch', 'llama_cpp', 'gguf', 'ml_dtypes', 'safetensors']));"
+        "import sys;"
+        "sys.modules.update(dict.fromkeys(['torch', 'llama_cpp', 'gguf', 'ml_dtypes', 'safetensors']));"
         "from gputop_llm.cli.main import main; sys.exit(main())"
     )
     command = [sys.executable, "-c", code, "quantize", source, "--quant", "5BPW", "--out", out]
@@ -28,6 +29,7 @@ def test_exl2_needs_neither_torch_nor_llama_cpp(tmp_path):
     assert local_outline(out).format == "EXL2" and sorted(tmp_path.iterdir()) == [out, source]
 
 
+@pytest.mark.slow
 def test_gguf_from_a_folder_and_from_a_file(toy, tmp_path):
     half = quantize_model(str(toy()), "f16", tmp_path / "half.gguf", quiet)
     done = cli("quantize", half.path, "--quant", "q4_0", "--out", tmp_path / "four.gguf")

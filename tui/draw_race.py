@@ -10,6 +10,7 @@ from gputop_llm.core.race_report import LEGEND, NO_DAMAGE_KL, columns, conclusio
 from gputop_llm.core.text import one_line, printable
 from gputop_llm.core.units import counted, number
 from gputop_llm.tui import look
+from gputop_llm.tui.draw_verdict import loading_time
 from gputop_llm.tui.look import cell, muted
 from gputop_llm.tui.panel import Drawing
 from gputop_llm.tui.plot import LogCanvas, decades
@@ -58,7 +59,9 @@ def _lane_text(lane: Lane, count: int, colour: str) -> Text:
 
 def _lane_state(lane: Lane, count: int, replaying: bool) -> Text:
     if lane.status in ("loading", "scoring") and lane.progress:
-        return muted(one_line(f"{lane.progress.stage} {lane.progress.amount}"))
+        # The time first: a narrow lane cuts the end of a long stage.
+        parts = (loading_time(lane.snapshot), lane.progress.stage, lane.progress.amount)
+        return muted(one_line(" ".join(filter(None, parts))))
     if lane.status in ("waiting", "loading", "failed", "stopped"):
         return Text(lane.status, look.BAD if lane.status == "failed" else look.MUTED)
     departed = lane.departs_at is not None and lane.departs_at < count
@@ -88,7 +91,10 @@ def _lane_block(view: RaceView, index: int, width: int, height: int, label_width
         tail = Text(" ").join(body.split("\n"))
         shown = tail[-(room - 1) :] if flowing else state
         return [Text.assemble(name, speed, cell(shown, room))]
-    if width >= 60:
+    if width >= 60 and lane.status == "loading":
+        # A stage needs more room than a count: it may hold the size of a download.
+        top = [Text.assemble(name, speed, cell(state, room))]
+    elif width >= 60:
         top = [Text.assemble(name, speed, look.bar(share, room - 25, colour), " ", cell(state, 24))]
     else:
         top = [look.spread(name, speed, width), look.bar(share, width, colour), state, Text()][
