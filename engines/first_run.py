@@ -18,57 +18,73 @@ from gputop_llm.models.hub import fetch
 from gputop_llm.models.spec import HubSpec, parse_spec
 
 
-def _install_for(load: Load, outlet: Outlet) -> InstallFailed | None:
-    """Gets ExLlamaV2 where it is of use; a failure to get it is returned, since llama.cpp may still do."""
-    outlet.report("Checking the engine")
-    failure = None
-    try:
-        if not provision.is_for_llama(load) and provision.install_exllama(outlet.report):
-            return None
-    except InstallFailed as error:
-        failure = error
-        outlet.notify(str(failure))
-    if load.engine != "exllamav2":
-        provision.upgrade_llama(outlet.report, outlet.notify)
-    return failure
-
-
-def _why_unavailable(model: str, outlet: Outlet) -> str | None:
-    """For a default model, which is EXL2. Downloads it if it can run."""
-    outlet.report("Starting ExLlamaV2")
-    if obstacle := environment.obstacle():
-        return f"ExLlamaV2 cannot run: {obstacle.cause}. {obstacle.remedy}"
-    spec = parse_spec(model)
-    try:
-        if isinstance(spec, HubSpec):
-            fetch(spec, outlet.report, lambda folder: None)
-    except Problem as problem:
-        return str(problem)
-    return None
-
-
-def _load_installing_llama(load: Load, outlet: Outlet) -> Engine:
-    """llama.cpp takes minutes to build, so that waits until the model is known to exist and to need it."""
-    try:
-        return load_model(load, outlet.report, outlet.notify)
-    except LlamaNotInstalled:
-        if not load.install:
-            raise
-    provision.install_llama(outlet.report, outlet.notify)
-    return load_model(load, outlet.report, outlet.notify)
-
-
-def load_first_time(load: Load, outlet: Outlet) -> Engine:
+class FirstLoad:
     """`load_model`, honouring the load's `install` and `fallback`."""
-    failure = _install_for(load, outlet) if load.install else None
-    if load.fallback and (why := failure or _why_unavailable(load.model, outlet)):
-        outlet.emit(LoadStarted(time.monotonic(), load.fallback))
-        outlet.notify(f"Using a small model in place of {load.model}. {why}")
-        load, failure = replace(load, model=load.fallback), None
-    try:
-        return _load_installing_llama(load, outlet)
-    except Problem as problem:
-        if failure and type(problem) is Problem:
-            # That ExLlamaV2 is missing is only half of the story.
-            raise Problem(f"{failure} {problem}") from None
-        raise
+
+    def __init__(self, load: Load, outlet: Outlet) -> None:
+        self._load, self._outlet, self._report = load, outlet, outlet.report
+        self._notices: list[str] = []
+        self._may_use_llama = True
+
+    def run(self) -> Engine:
+        failure = self._install() if self._load.install else None
+        if self._load.fallback and (why := failure or self._why_default_is_unavailable()):
+            self._fall_back(self._load.fallback, str(why))
+        elif failure:
+            self._notify(str(failure))
+        if self._load.install and self._load.engine != "exllamav2" and self._may_use_llama:
+            provision.upgrade_llama(self._report, self._notify)
+        try:
+            engine = self._load_installing_llama()
+        except Problem as problem:
+            if failure and not self._load.fallback and type(problem) is Problem:
+                # That ExLlamaV2 is missing is only half of the story.
+                raise Problem(f"{failure} {problem}") from None
+            raise
+        if len(self._notices) > 1:
+            # The screen shows only the latest notice, and has a place of its own for an unused GPU.
+            self._outlet.notify(" ".join(note for note in self._notices if note != engine.info.unused_gpu))
+        return engine
+
+    def _notify(self, text: str) -> None:
+        self._notices.append(text)
+        self._outlet.notify(text)
+
+    def _install(self) -> InstallFailed | None:
+        """Gets ExLlamaV2 where it is of use. A failure is returned, since llama.cpp may still do."""
+        self._report("Checking the engine")
+        try:
+            if not provision.is_for_llama(self._load) and provision.install_exllama(self._report):
+                self._may_use_llama = False
+        except InstallFailed as failure:
+            return failure
+        return None
+
+    def _why_default_is_unavailable(self) -> str | None:
+        """A default model is EXL2. It is downloaded here if it can run."""
+        self._report("Starting ExLlamaV2")
+        if obstacle := environment.obstacle():
+            self._may_use_llama = True
+            return f"ExLlamaV2 cannot run: {obstacle.cause}. {obstacle.remedy}"
+        spec = parse_spec(self._load.model)
+        try:
+            if isinstance(spec, HubSpec):
+                fetch(spec, self._report, lambda folder: None)
+        except Problem as problem:
+            return str(problem)
+        return None
+
+    def _fall_back(self, model: str, why: str) -> None:
+        self._outlet.emit(LoadStarted(time.monotonic(), model))
+        self._notify(f"Using a small model in place of {self._load.model}. {why}")
+        self._load = replace(self._load, model=model)
+
+    def _load_installing_llama(self) -> Engine:
+        """llama.cpp takes minutes to build, so it waits until a model that exists turns out to need it."""
+        try:
+            return load_model(self._load, self._report, self._notify)
+        except LlamaNotInstalled:
+            if not self._load.install:
+                raise
+        provision.install_llama(self._report, self._notify)
+        return load_model(self._load, self._report, self._notify)

@@ -22,9 +22,9 @@ class LocalHost:
     def __init__(self, load: Load, outlet: Outlet, cancelled: threading.Event) -> None:
         self._outlet, self._cancelled = outlet, cancelled
         if load.install or load.fallback:
-            from gputop_llm.engines.first_run import load_first_time
+            from gputop_llm.engines.first_run import FirstLoad
 
-            self._engine = load_first_time(load, outlet)
+            self._engine = FirstLoad(load, outlet).run()
         else:
             self._engine = load_model(load, outlet.report, outlet.notify)
         loaded = ev.Loaded(time.monotonic(), self._engine.info, os.getpid())

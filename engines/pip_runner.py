@@ -72,6 +72,7 @@ def _forget_half_installed(since: float) -> None:
 def exclusive(report: Report) -> Iterator[None]:
     """Held while deciding and installing, so that two copies of the program do not both install."""
     with locked(work_folder() / "installing", report):
+        shutil.rmtree(work_folder() / "scratch", ignore_errors=True)
         if was_interrupted():
             _forget_half_installed((work_folder() / "running").stat().st_mtime)
             importlib.invalidate_caches()
@@ -110,6 +111,8 @@ class PipProgress:
             self._unpacking, self._started = True, time.time() - 1
         elif line.startswith(("Collecting ", "Processing ")):
             self._begin("finding packages")
+        elif line.startswith("Running command"):
+            self._begin("preparing")
         elif line.startswith("*** Configuring CMake"):
             self._begin("configuring")
 
@@ -168,8 +171,7 @@ def pip_install(
     """Hold `exclusive`. `settings` are environment variables for the build."""
     # Not /tmp: that is often small, and a killed pip would leave gigabytes there for good.
     scratch, running = work_folder() / "scratch", work_folder() / "running"
-    shutil.rmtree(scratch, ignore_errors=True)
-    scratch.mkdir(parents=True)
+    scratch.mkdir(parents=True, exist_ok=True)
     env = {**os.environ, **(settings or {}), "TMPDIR": str(scratch), "PYTHONUNBUFFERED": "1"}
     log = _new_log()
     running.touch()

@@ -61,4 +61,7 @@ def main(folder: Path) -> int:
 if __name__ == "__main__":
     if len(sys.argv) != 2:
         sys.exit(__doc__)
-    sys.exit(build() if sys.argv[1] == "--build" else main(Path(sys.argv[1]).resolve()))
+    if sys.argv[1] == "--build":
+        build()
+    else:
+        sys.exit(main(Path(sys.argv[1]).resolve()))

@@ -265,12 +265,13 @@ def worker(host, monkeypatch):
             raise BadInput("No such model.")
         if "exl2" not in load.model and not host.llama:
             raise LlamaNotInstalled("llama.cpp is not installed.")
-        return load.model
+        notify("The GPU is unused.")
+        return SimpleNamespace(model=load.model, info=SimpleNamespace(unused_gpu="The GPU is unused."))
 
     def load(model, **options):
         pipe, state = io.BytesIO(), State()
         state.apply(ev.LoadStarted(0, model))
-        loaded = first_run.load_first_time(Load(model, **options), Outlet(pipe))
+        loaded = first_run.FirstLoad(Load(model, **options), Outlet(pipe)).run().model
         for line in pipe.getvalue().splitlines():
             state.apply(decode_event(line))
         return loaded, state.snapshot()

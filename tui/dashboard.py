@@ -137,7 +137,7 @@ class Dashboard(LiveScreen):
         yield Panel(
             draw_verdict.message,
             "message",
-            lambda snapshot: (snapshot.failure, snapshot.notice, snapshot.sensor_note),
+            lambda snapshot: (snapshot.failure, snapshot.notice, snapshot.sensor_note, snapshot.model),
         )
         yield from self.bottom_rows(self._prompt)
 

@@ -45,7 +45,9 @@ def header(snapshot: Snapshot, width: int, height: int) -> Drawing:
 def message(snapshot: Snapshot, width: int, height: int) -> Drawing:
     if snapshot.failure:
         return Drawing(look.wrap(snapshot.failure.message, width, f"bold {look.BAD}"))
-    notes = ((snapshot.sensor_note, look.BAD), (snapshot.notice, MUTED))
+    unused_gpu = snapshot.model.unused_gpu if snapshot.model else None
+    notice = None if snapshot.notice == unused_gpu else snapshot.notice
+    notes = ((snapshot.sensor_note, look.BAD), (unused_gpu, MUTED), (notice, MUTED))
     return Drawing([line for note, style in notes if note for line in look.wrap(note, width, style)])
 
 
