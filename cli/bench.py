@@ -51,9 +51,12 @@ def _show(session: BenchSession, display: Display) -> str:
 
 def _follow(session: BenchSession, events: Events) -> None:
     with contextlib.closing(StatusLine()) as status:
-        while not isinstance(events.get(), ev.BenchEnded):
+        while not isinstance(event := events.get(), ev.BenchEnded):
             bench = session.snapshot()
-            if bench.running:
+            if isinstance(event, ev.Progress) and bench.current is None:
+                # The snapshot may be past this stage already, and a download's stage states its size.
+                status.show(event.stage, event.amount)
+            elif bench.running and bench.current is not None:
                 status.show(doing(bench), time_left(bench))
 
 

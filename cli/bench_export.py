@@ -52,6 +52,11 @@ def _row(row: Row) -> Json:
     }
 
 
+def _added_keys(row: Row) -> Json:
+    """Newer than the first release. They end a CSV line, so that no earlier column moves."""
+    return {"torch_peak_bytes": row.torch_peak_bytes}
+
+
 def _curve(curve: list[Row], limits: Limits) -> Json:
     turn = report.turning_point(curve)
     largest = report.largest_within(curve, limits) if limits != Limits() else None
@@ -73,7 +78,7 @@ def bench_json(bench: BenchSnapshot) -> Json:
         "model": model_json(bench.model, bench.start.load.model if bench.start else None),
         "setup": report.setup(bench),
         "limits": msgspec.structs.asdict(limits),
-        "rows": [_row(row) for row in bench.rows],
+        "rows": [_row(row) | _added_keys(row) for row in bench.rows],
         "curves": [_curve(curve, limits) for curve in report.load_curves(bench.rows)],
         "conclusion": report.conclusion(bench),
         "calibration": msgspec.to_builtins(report.measurements(bench)),
@@ -95,7 +100,7 @@ def _flat(fields: Json, prefix: str = "") -> Json:
 def _csv(bench: BenchSnapshot) -> str:
     """Every line carries the set-up, so that the lines of several files can be pooled."""
     setup = {name: value for name, value in report.setup(bench).items() if name != "repeats"}
-    return csv_text([{**_flat(_row(row)), **setup, "schema": 1} for row in bench.rows])
+    return csv_text([{**_flat(_row(row)), **setup, "schema": 1, **_added_keys(row)} for row in bench.rows])
 
 
 def _tables(bench: BenchSnapshot) -> dict[str, list[list[str]]]:

@@ -26,6 +26,12 @@ _PILOT = Cell(8, 8)
 _QUICK_PILOT_S = 2.0
 
 
+def _largest_cell(cells: tuple[Cell, ...], longest: int | None) -> Cell | None:
+    """The one with the largest cache, of those that are short enough to run."""
+    allowed = [cell for cell in cells if longest is None or cell.length <= longest]
+    return max(allowed, key=lambda cell: cell.batch * cell.length, default=None)
+
+
 class BenchSession(Job[BenchSnapshot]):
     def __init__(
         self,
@@ -35,6 +41,7 @@ class BenchSession(Job[BenchSnapshot]):
         journal: Journal | None = None,
     ) -> None:
         self._plan = plan
+        self._largest: Cell | None = None
         self._worker = contextlib.ExitStack()
         super().__init__(BenchState(), after, listener, journal)
 
@@ -54,8 +61,7 @@ class BenchSession(Job[BenchSnapshot]):
             )
         )
         with contextlib.suppress(Stopped, WorkerFailed), self._worker:
-            errand = self._load(plan.load, stopping)
-            cells = plan.cells or default_cells(self._pilot(errand), plan.repeats, self._longest)
+            cells = self._load_and_plan(stopping)
             self._publish(ev.Planned(time.monotonic(), cells))
             for index, cell in enumerate(cells):
                 self._publish(ev.CellStarted(time.monotonic(), index))
@@ -67,9 +73,26 @@ class BenchSession(Job[BenchSnapshot]):
         remember(measurements(self.snapshot()))
         self._publish(ev.BenchEnded(time.monotonic(), stopping.is_set()))
 
-    def _load(self, load: Load, stopping: threading.Event) -> Errand:
+    def _load_and_plan(self, stopping: threading.Event) -> tuple[Cell, ...]:
+        plan = self._plan
+        self._largest = _largest_cell(plan.cells or (), plan.load.context)
+        errand = self._load(plan.load, stopping)
+        cells = plan.cells or default_cells(self._pilot(errand), plan.repeats, self._longest)
+        # Only now is it known which cells will run, and an automatic split must leave room for them.
+        foreseen, self._largest = self._largest, _largest_cell(cells, self._longest)
+        if self._largest != foreseen and self._is_split_automatically:
+            self._load(plan.load, stopping)
+        return cells
+
+    @property
+    def _is_split_automatically(self) -> bool:
+        load, model = self._plan.load, self._model
+        by_hand = load.gpu_split or load.tensor_parallel
+        return model.engine == "exllamav2" and len(model.gpus) > 1 and not by_hand
+
+    def _load(self, load: Load, stopping: threading.Event, cell: Cell | None = None) -> Errand:
         self._worker.close()
-        return self._worker.enter_context(self._loaded(load, stopping))
+        return self._worker.enter_context(self._loaded(replace(load, room_for=self._largest), stopping, cell))
 
     def _measure(self, cell: Cell, stopping: threading.Event) -> None:
         errand, load = self._errand, self._plan.load
@@ -81,7 +104,7 @@ class BenchSession(Job[BenchSnapshot]):
         if errand is None:
             errand = self._load(load, stopping)
         if cell.length > self._model.context and not self._model.server:
-            errand = self._load(replace(load, context=cell.length), stopping)
+            errand = self._load(replace(load, context=cell.length), stopping, cell)
         errand.do(Measure(cell, self._plan.repeats), ev.CellEnded)
         errand.until(ev.Sample, patience=2)  # However short the cell, its memory is read once.
 

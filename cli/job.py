@@ -10,6 +10,7 @@ from typing import Generic, Protocol, TypeVar
 from gputop_llm.cli.journal import Journal
 from gputop_llm.core import events as ev
 from gputop_llm.core.commands import Command, Load
+from gputop_llm.core.sweep import Cell
 from gputop_llm.engines.client import WorkerClient
 from gputop_llm.sensors.sampler import Sampler
 
@@ -119,10 +120,10 @@ class Job(Generic[Shown]):
         self._sampler.stop()
 
     @contextlib.contextmanager
-    def _loaded(self, load: Load, stopping: threading.Event) -> Iterator[Errand]:
+    def _loaded(self, load: Load, stopping: threading.Event, cell: Cell | None = None) -> Iterator[Errand]:
         self._publish(ev.LoadStarted(time.monotonic(), load.model))
         errand = self._errand = Errand(stopping)
-        worker = errand.worker = self.last_worker = WorkerClient(load, self._publish, after=self.last_worker)
+        worker = errand.worker = self.last_worker = WorkerClient(load, self._publish, self.last_worker, cell)
         try:
             errand.until(ev.Loaded)
             yield errand

@@ -27,6 +27,8 @@ def model_json(model: ModelInfo | None, requested: str | None) -> Json:
         "format": (model and model.format) or None,
         "engine_version": model and model.engine_version,
         "engine_reason": model and model.engine_reason,
+        "rounding": model and model.rounding,
+        "unused_gpu": model and model.unused_gpu,
         "attention": model and model.attention,
         "context": model and model.known_context,
         "threads": model and model.threads,
@@ -134,6 +136,7 @@ def run_json(snapshot: Snapshot, run: Run | None, interrupted: bool, explained: 
     """Every key is there even if the run never started."""
     model, spread = run.model if run else snapshot.model, run.spread if run else None
     unfinished = "cancelled" if interrupted else "error"
+    failure_peak = snapshot.failure and snapshot.failure.torch_peak_bytes
     sections = explain(run) if run and explained else None
     return {
         "model": model_json(model, snapshot.requested),
@@ -151,6 +154,8 @@ def run_json(snapshot: Snapshot, run: Run | None, interrupted: bool, explained: 
         "decode": _phase(run, run.decode if run else Phase("decode")),
         "time_per_token": spread
         and {key: getattr(spread, key) for key in ("median_s", "p99_s", "worst_s", "stalls")},
+        "peak_memory_bytes": run and run.peak_memory_bytes,
+        "torch_peak_bytes": run.torch_peak_bytes if run and run.torch_peak_bytes else failure_peak,
         "devices": [_device(place, snapshot) for place in model.placements] if model else [],
         "explanation": sections and [{"title": title, "rows": rows} for title, rows in sections],
         "probe": run and _probe(snapshot, run),

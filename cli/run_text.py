@@ -10,7 +10,7 @@ from gputop_llm.core.explain import counters_line, evidence, explain, servers_li
 from gputop_llm.core.model import ENGINE_TITLES
 from gputop_llm.core.probe import read_probe
 from gputop_llm.core.run import Phase, Run
-from gputop_llm.core.units import counted, duration, number, out_of, percent, whole
+from gputop_llm.core.units import binary, counted, duration, number, out_of, percent, whole
 from gputop_llm.core.verdict import label
 
 _PROBE_BAR = 36
@@ -32,6 +32,13 @@ def _phase_rows(run: Run, phase: Phase) -> list[tuple[str, str]]:
         lines.append(f"counters: {counters}")
     lines += filter(None, (above_roof(run, phase), phase.note))
     return [("" if position else phase.name, line) for position, line in enumerate(lines)]
+
+
+def _peak_vram(run: Run) -> str:
+    sampled = f"{binary(run.peak_memory_bytes)} sampled" if run.peak_memory_bytes else "not sampled"
+    if run.torch_peak_bytes is None:
+        return sampled
+    return f"{sampled}; {binary(run.torch_peak_bytes)} held by torch, by its own count"
 
 
 def _print_summary(run: Run) -> None:
@@ -60,6 +67,8 @@ def _print_summary(run: Run) -> None:
                 "per W",
             )
         )
+    if model.gpus and (run.peak_memory_bytes or run.torch_peak_bytes):
+        rows.append(("peak VRAM", _peak_vram(run)))
     if run.decode.tokens:
         rows.append(("why", advice(run, run.decode)))
     say("")

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 from gputop_llm.core import events as ev
 from gputop_llm.core.bench_row import Row, RowTally
 from gputop_llm.core.model import ModelInfo
+from gputop_llm.core.peaks import VramPeaks
 from gputop_llm.core.sweep import Pace
 from gputop_llm.core.trial import Stream
 
@@ -34,6 +35,7 @@ class BenchState:
         self._rows: list[Row] = []
         self._tally: RowTally | None = None
         self._pid: int | None = None
+        self._vram_peaks = VramPeaks()
         self._t = self._cell_t = 0.0
         # What the finished cells really took, and what the pace said of them.
         self._spent_s = self._foreseen_s = 0.0
@@ -42,6 +44,7 @@ class BenchState:
         if isinstance(event, ev.BenchStarted):
             self._now, self._rows, self._t = BenchSnapshot(event, running=True), [], event.t
             self._spent_s = self._foreseen_s = 0.0
+            self._vram_peaks = VramPeaks()
         now = self._now
         if not now.running or now.start is None:
             return
@@ -58,20 +61,26 @@ class BenchState:
             case ev.CellStarted() if 0 <= event.index < len(self._rows):
                 self._end_cell()
                 self._now, self._cell_t = replace(now, current=event.index, progress=None), event.t
+                self._vram_peaks = VramPeaks()
             case ev.WarmedUp() if now.current is not None and now.model:
                 self._tally = RowTally(self._rows[now.current].cell, now.start.limits, now.model, self._pid)
                 self._now = replace(now, progress=None)
-            case ev.Sample() if self._tally:
-                self._tally.sampled(event)
+            case ev.Sample():
+                self._vram_peaks.add(event)
+                if self._tally:
+                    self._tally.sampled(event)
+            case ev.CellEnded() if self._tally:
+                self._tally.torch_peak_bytes = event.torch_peak_bytes
             case ev.Measured():
                 self._now = replace(now, pace=_best_pace(now.pace, event.streams))
                 if self._tally and now.current is not None:
                     self._tally.measured(event.streams)
                     self._rows[now.current] = self._tally.row()
             case ev.Failed() if now.current is None:
-                self._now = replace(now, failure=event)
+                self._now = replace(now, failure=self._vram_peaks.explain(event, now.model))
             case ev.Failed() if now.current is not None:
-                self._rows[now.current] = Row(self._rows[now.current].cell, error=event.message)
+                message = self._vram_peaks.explain(event, now.model).message
+                self._rows[now.current] = Row(self._rows[now.current].cell, error=message)
                 self._tally = None
             case ev.BenchEnded():
                 self._end_cell()

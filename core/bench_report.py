@@ -22,6 +22,7 @@ INCLUDES = (
     ("ITL", "time from a stream's token to its next, median"),
     ("req/s", "finished requests / the whole time; good/s counts those within limits"),
     ("memory", "the most that the process held on its devices, with the cell's cache"),
+    ("torch", "ExLlamaV2 only: the most that torch's allocator held, by its count"),
     ("W, J/tok", "whole-device power during decode, idle draw included"),
     ("left out", "loading, warm-up, filling the depth, and a local engine's tokenizer"),
 )
@@ -65,6 +66,7 @@ _COLUMNS = (
     Column("req/s", lambda row: number(row.requests_per_s.value)),
     Column("good/s", lambda row: number(row.goodput.value)),
     Column("memory", lambda row: decimal(row.peak_memory_bytes, "B")),
+    Column("torch", lambda row: decimal(row.torch_peak_bytes, "B")),
     Column("W", lambda row: number(row.decode.phase.conditions.power_w)),
     Column("J/tok", lambda row: number(row.decode.phase.joules_per_token)),
 )
@@ -74,9 +76,9 @@ PARTS = {
     "Decode": ("decode", "stream", "server's", "bound", "req/s", "good/s"),
     "Prefill": ("prefill", "pp/stream", "pp bound"),
     "Latency": ("TTFT", "TTFT p95", "TTFT p99", "ITL", "ITL p95", "ITL p99"),
-    "Cost": ("memory", "W", "J/tok"),
+    "Cost": ("memory", "torch", "W", "J/tok"),
 }
-_WHEN_PRESENT = ("rate", "server's", "good/s")
+_WHEN_PRESENT = ("rate", "server's", "good/s", "torch")
 
 
 def table(rows: Iterable[Row], only: Iterable[str] | None = None) -> dict[str, list[str]]:

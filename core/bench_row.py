@@ -8,8 +8,8 @@ from msgspec import Struct
 from gputop_llm.core.advice import neighbours
 from gputop_llm.core.conditions import Conditions, ConditionsTally
 from gputop_llm.core.events import Sample
-from gputop_llm.core.memory import held_bytes
 from gputop_llm.core.model import ModelInfo
+from gputop_llm.core.peaks import held_bytes, higher
 from gputop_llm.core.run import Phase, judged_phase
 from gputop_llm.core.sweep import Cell, Limits
 from gputop_llm.core.trial import Mean, Percentiles, Stream, Trial
@@ -47,6 +47,7 @@ class Row(Struct, frozen=True):
     disturbed: bool = False
     """Other work shared its devices."""
     error: str | None = None
+    torch_peak_bytes: int | None = None
 
 
 class RowTally:
@@ -58,10 +59,11 @@ class RowTally:
         self._seen = {name: ConditionsTally(model, pid) for name in ("prefill", "decode", "whole")}
         self._peak: int | None = None
         self.repeats = 0
+        self.torch_peak_bytes: int | None = None
 
     def sampled(self, sample: Sample) -> None:
         self._samples.append(sample)
-        self._peak = max(filter(None, (self._peak, held_bytes(self._model, sample, self._pid))), default=None)
+        self._peak = higher(self._peak, held_bytes(self._model, sample, self._pid))
 
     def measured(self, streams: tuple[Stream, ...]) -> None:
         self.repeats += 1
@@ -107,6 +109,7 @@ class RowTally:
             self._peak,
             (*self._unfair(good), *self._disturbed(seen, prefill, decode)),
             neighbours(self._model, seen) is not None,
+            torch_peak_bytes=self.torch_peak_bytes,
         )
 
     def _prefill(self, streams: list[Stream], tokens: float | None) -> PhaseResult:

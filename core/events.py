@@ -17,6 +17,7 @@ from gputop_llm.core.trial import Stream
 from gputop_llm.core.units import out_of, percent
 
 Rate = Annotated[float, Meta(ge=0, le=1e19)]
+Bytes = Annotated[int, Meta(ge=0, le=2**60)]
 FinishReason = Literal["length", "stop", "cancelled", "error"]
 
 
@@ -49,6 +50,8 @@ class Loaded(Stamped, frozen=True):
     model: ModelInfo
     worker_pid: int | None
     """The process that holds the model: a server's, if it is one, and None if that is elsewhere."""
+    torch_peak_bytes: Bytes | None = None
+    """The most VRAM that torch's allocator held, on all GPUs together. Only ExLlamaV2 has it."""
 
 
 class Described(Stamped, frozen=True):
@@ -76,6 +79,9 @@ class Failed(Stamped, frozen=True):
     no_room: bool = False
     """Only the estimator objects: nothing was tried."""
     fitting_context: Count | None = None
+    out_of_vram: bool = False
+    torch_peak_bytes: Bytes | None = None
+    """Up to the failure; or, if the worker ended without a word, up to its last load, run or cell."""
 
 
 class Cleared(Stamped, frozen=True):
@@ -140,6 +146,7 @@ class RunEnded(Stamped, frozen=True):
     reason: FinishReason
     text: str = ""
     """Text that was held back for a token that never came."""
+    torch_peak_bytes: Bytes | None = None
 
 
 class ProbeStarted(Stamped, frozen=True):
@@ -217,7 +224,7 @@ class Measured(Stamped, frozen=True):
 
 
 class CellEnded(Stamped, frozen=True):
-    pass
+    torch_peak_bytes: Bytes | None = None
 
 
 class BenchEnded(Stamped, frozen=True):

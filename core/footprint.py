@@ -90,6 +90,14 @@ class Sizer:
         )
         return min(most, lengths[fitting - 1]) if fitting else None
 
+    def largest_batch(self, job: Job, cards: int, room: float, shares_ram: bool = False) -> int | None:
+        """No larger than the job's own; None if not even one stream fits."""
+
+        def total(batch: int) -> int:
+            return self.footprint(replace(job, batch=batch), cards, shares_ram).total
+
+        return bisect_right(range(1, job.batch + 1), room, key=total) or None
+
     def fewest_cards(self, job: Job, each: float, shares_ram: bool = False) -> int | None:
         counts = range(1, 2 if shares_ram else min(MOST_CARDS, len(self._shape.layers)) + 1)
         return next((n for n in counts if self.footprint(job, n, shares_ram).total <= n * each), None)

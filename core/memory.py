@@ -2,9 +2,9 @@
 
 from msgspec import Struct
 
-from gputop_llm.core.events import Sample
-from gputop_llm.core.model import CPU, ModelInfo, Placement
-from gputop_llm.core.readings import sum_of_all
+from gputop_llm.core.model import ModelInfo, Placement
+from gputop_llm.core.peaks import device_memory
+from gputop_llm.core.peaks import held_bytes as held_bytes
 from gputop_llm.core.state import Snapshot
 from gputop_llm.core.work import Part
 
@@ -23,24 +23,8 @@ class MemoryUse(Struct, frozen=True):
     free: int
 
 
-def _readings(
-    sample: Sample | None, pid: int | None, model: ModelInfo, place: Placement
-) -> tuple[int | None, int | None, int | None]:
-    """Used, total, and our process's part."""
-    if sample is None:
-        return None, None, None
-    if place.device == CPU:
-        host = sample.host
-        return host.memory_used_bytes, host.memory_total_bytes, host.worker_memory_bytes
-    for gpu in sample.gpus:
-        if gpu.uuid == place.device:
-            ours = gpu.split_processes(pid, model.server_pids)[0]
-            return gpu.memory_used_bytes, gpu.memory_total_bytes, ours.memory_bytes if ours else None
-    return None, None, None
-
-
 def _use(snapshot: Snapshot, model: ModelInfo, place: Placement) -> MemoryUse | None:
-    used, total, ours = _readings(snapshot.sample, snapshot.worker_pid, model, place)
+    used, total, ours = device_memory(snapshot.sample, snapshot.worker_pid, model, place)
     if model.server or model.shape is None or used is None or total is None:
         return None
     part = Part(model.shape, place.layers, place.head)
@@ -68,11 +52,3 @@ def _use(snapshot: Snapshot, model: ModelInfo, place: Placement) -> MemoryUse | 
 def memory_use(snapshot: Snapshot) -> list[MemoryUse]:
     model = snapshot.model
     return [use for place in model.placements if (use := _use(snapshot, model, place))] if model else []
-
-
-def held_bytes(model: ModelInfo | None, sample: Sample, pid: int | None) -> int | None:
-    """What our process holds on all the model's devices."""
-    total = (
-        sum_of_all(_readings(sample, pid, model, place)[2] for place in model.placements) if model else None
-    )
-    return None if total is None else round(total)

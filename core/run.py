@@ -93,6 +93,9 @@ class Run(Struct, frozen=True):
     estimated: bool = False
     """`generated_tokens` counts a server's chunks."""
     counted: Counted | None = None
+    peak_memory_bytes: int | None = None
+    """The most that the worker was seen to hold on the model's devices."""
+    torch_peak_bytes: int | None = None
 
     @property
     def context_used(self) -> int:

@@ -6,6 +6,7 @@ from gputop_llm.core import events as ev
 from gputop_llm.core.conditions import ConditionsTally
 from gputop_llm.core.gaps import Gaps
 from gputop_llm.core.model import ModelInfo
+from gputop_llm.core.peaks import held_bytes, higher
 from gputop_llm.core.run import Phase, PhaseName, Run, judged_phase
 from gputop_llm.core.units import number
 from gputop_llm.core.verdict import Demand, Roofline, SteadyLabel
@@ -35,6 +36,9 @@ class RunTally:
         self, number: int, model: ModelInfo, pid: int | None, prompt: str, start: ev.RunStarted
     ) -> None:
         self._number, self._model, self._prompt = number, model, prompt
+        self._pid = pid
+        self._peak_memory_bytes: int | None = None
+        self.torch_peak_bytes: int | None = None
         self._prompt_tokens = start.prompt_tokens
         self._cached = None if model.server else 0
         self._roofline = Roofline(model)
@@ -103,6 +107,7 @@ class RunTally:
         )
 
     def sampled(self, previous: ev.Sample | None, sample: ev.Sample) -> None:
+        self._peak_memory_bytes = higher(self._peak_memory_bytes, held_bytes(self._model, sample, self._pid))
         if previous and self._first_token_t is not None and previous.t >= self._first_token_t:
             self._conditions["decode"].add(previous, sample)
         elif previous and self._prefilling and previous.t >= self.started_t:
@@ -133,6 +138,8 @@ class RunTally:
             reasoning=str(self._reasoning),
             estimated=not self._exact,
             counted=self._counted,
+            peak_memory_bytes=self._peak_memory_bytes,
+            torch_peak_bytes=self.torch_peak_bytes,
         )
         if finish_reason == "error" and self._model.server:
             note = "The request failed, so it is no result."

@@ -12,6 +12,7 @@ from gputop_llm.core.conditions import ConditionsTally, model_gpus
 from gputop_llm.core.fleet import Fleet, FleetState
 from gputop_llm.core.history import History, Point, Scope
 from gputop_llm.core.model import ModelInfo
+from gputop_llm.core.peaks import VramPeaks
 from gputop_llm.core.run import Phase, PhaseName, Run
 from gputop_llm.core.run_tally import RunTally
 from gputop_llm.core.silences import Silences
@@ -57,6 +58,7 @@ class Snapshot(Struct, frozen=True):
     """One second of that traffic's work, with its verdict."""
     fleet: Fleet | None = None
     sensor_note: str | None = None
+    load_started_t: float | None = None
 
     @property
     def latest_run(self) -> Run | None:
@@ -88,6 +90,8 @@ class State:
         self._progress: ev.Progress | None = None
         self._last_run: Run | None = None
         self._context_used = 0
+        self._vram_peaks = VramPeaks()
+        self._load_started_t: float | None = None
         self._trail: deque[TrailPoint] = deque(maxlen=TRAIL_POINTS)
         self._probe: list[ev.ProbeStep] = []
         self._traffic: ev.Traffic | None = None
@@ -108,6 +112,7 @@ class State:
                 self._end_run("cancelled")
                 self._forget_model()
                 self.status, self._requested = "loading", event.model
+                self._load_started_t = event.t
                 self._failure = self._notice = None
             case ev.Progress():
                 self._progress = event
@@ -157,6 +162,7 @@ class State:
                 self._history.relabel_since(self._tally.started_t, prefill.verdict.bound)
             case ev.RunEnded() if self._tally:
                 self._tally.answer.add(event.text)
+                self._tally.torch_peak_bytes = event.torch_peak_bytes
                 self._end_run(event.reason)
             case ev.ProbeStarted() if self.status == "ready":
                 self.status, self._probe, self._failure = "probing", [], None
@@ -192,6 +198,7 @@ class State:
             in_flight=self._in_flight,
             fleet=self._fleet.view(),
             sensor_note=self._silences.note,
+            load_started_t=self._load_started_t,
         )
 
     def _drop_oldest_turns(self) -> None:
@@ -224,7 +231,7 @@ class State:
         self._traffic_conditions = ConditionsTally(model, self.worker_pid)
 
     def _failed(self, event: ev.Failed) -> None:
-        self._failure = event
+        self._failure = self._vram_peaks.explain(event, self._model)
         if self.status == "generating" and not self._tally:
             self._forget_turn()
         self._end_run("error")
@@ -250,6 +257,7 @@ class State:
 
     def _sampled(self, sample: ev.Sample) -> None:
         self._silences.add(sample.gpus)
+        self._vram_peaks.add(sample)
         for gpu in sample.gpus:
             self._gpu_labels.setdefault(gpu.label, SteadyLabel()).update(sample.t, gpu.counter_verdict.bound)
         tok_s: float | None = 0.0 if self._model else None

@@ -13,17 +13,22 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from gputop_llm.core.commands import Command, Load
-from gputop_llm.core.events import Event, Failed
-from gputop_llm.engines.failures import explain_exit
+from gputop_llm.core.commands import Command, Load, Measure
+from gputop_llm.core.events import CellEnded, Event, Failed, Loaded, RunEnded
+from gputop_llm.core.model import ModelInfo
+from gputop_llm.core.sweep import Cell
+from gputop_llm.engines.failures import KILLED, OUT_OF_RAM, OUT_OF_VRAM, explain_exit, mentions_vram
 from gputop_llm.engines.lifetime import CLEAN_UP_S, kill_descendants
 from gputop_llm.engines.protocol import decode_event, encode
+from gputop_llm.models.spec import names_a_server
 from gputop_llm.models.storage import log_dir
 
 _BOOT = "from gputop_llm.engines.worker import main; main(int(sys.argv[1]))"
 _ENVIRONMENT = {"HF_HUB_DISABLE_TELEMETRY": "1", "PYTHONUNBUFFERED": "1", "TOKENIZERS_PARALLELISM": "false"}
 _KEPT_LOGS = 10
 _PIPE_BYTES = 2**16
+_WHOLE_LOG_BYTES = 2**22
+_LAST_LINES = 6
 _FAST_S, _GULP_S = 0.004, 0.04
 
 
@@ -63,10 +68,19 @@ class WorkerClient:
     """No method but `wait` blocks. Events reach `publish` on the client's own thread."""
 
     def __init__(
-        self, load: Load, publish: Callable[[Event], None], after: "WorkerClient | None" = None
+        self,
+        load: Load,
+        publish: Callable[[Event], None],
+        after: "WorkerClient | None" = None,
+        cell: Cell | None = None,
     ) -> None:
-        """`after` is a closed worker whose VRAM must be free before this one loads."""
-        self._publish = publish
+        """`after` is a closed worker whose VRAM must be free before this one loads.
+
+        `cell` is the bench cell that the model is loaded for: a lack of memory is explained by its sizes.
+        """
+        self._load, self._publish, self._cell = load, publish, cell
+        self._model: ModelInfo | None = None
+        self._torch_peak_bytes: int | None = None
         self._outbox: queue.SimpleQueue[Command | None] = queue.SimpleQueue()
         self._outbox.put(load)
         self._after = after
@@ -76,6 +90,8 @@ class WorkerClient:
         self._thread.start()
 
     def send(self, command: Command) -> None:
+        if isinstance(command, Measure):
+            self._cell = command.cell
         self._outbox.put(command)
 
     def close(self) -> None:
@@ -97,6 +113,8 @@ class WorkerClient:
         except OSError as error:
             failure = Failed(time.monotonic(), f"Cannot start the worker: {error}.", fatal=True)
         self.pid = None
+        if failure and not failure.bad_input and not self._closed and not names_a_server(self._load.model):
+            failure = self._explain_memory(failure, log)
         keep_log = failure is not None and not failure.bad_input and not self._closed and bool(_tail(log))
         if log and not keep_log:
             log.unlink(missing_ok=True)
@@ -104,6 +122,30 @@ class WorkerClient:
             self._publish(
                 replace(failure, message=f"{failure.message} Log: {log}") if log and keep_log else failure
             )
+
+    def _explain_memory(self, failure: Failed, log: Path | None) -> Failed:
+        """If the worker ran out of memory, adds the sizes and what would fit."""
+        last_lines = "\n".join(_tail(log).splitlines()[-_LAST_LINES:])
+        if mentions_vram(last_lines) and not failure.message.startswith(OUT_OF_VRAM):
+            # llama.cpp's calls return only a status, and leave the reason to its log.
+            failure = replace(failure, message=f"{OUT_OF_VRAM} {failure.message}")
+        if failure.message.startswith(OUT_OF_VRAM):
+            peak = failure.torch_peak_bytes or self._torch_peak_bytes
+            failure = replace(failure, out_of_vram=True, torch_peak_bytes=peak)
+        elif not failure.message.startswith((OUT_OF_RAM, KILLED)):
+            return failure
+        try:
+            from gputop_llm.engines.out_of_memory import with_sizes
+
+            return with_sizes(failure, self._load, self._model, self._cell, _tail(log, _WHOLE_LOG_BYTES))
+        except Exception:  # Whoever waits for this worker must hear of its end, with or without the sizes.
+            return failure
+
+    def _remember(self, event: Event) -> None:
+        if isinstance(event, Loaded):
+            self._model = event.model
+        if isinstance(event, Loaded | RunEnded | CellEnded):
+            self._torch_peak_bytes = event.torch_peak_bytes
 
     def _supervise(self, log: Path | None) -> Failed | None:
         """The worker dies with the thread that started it, so this one stays until it has ended."""
@@ -125,6 +167,7 @@ class WorkerClient:
             with contextlib.suppress(ValueError, RecursionError):  # The worker is no longer sane.
                 for line in _lines(events.fileno()):
                     event = decode_event(line)
+                    self._remember(event)
                     if isinstance(event, Failed) and event.fatal:
                         failure = event
                     elif not self._closed:
@@ -146,8 +189,8 @@ class WorkerClient:
             process.kill()
 
 
-def _tail(log: Path | None) -> str:
+def _tail(log: Path | None, size: int = 4096) -> str:
     with contextlib.suppress(OSError), (log or Path(os.devnull)).open("rb") as file:
-        file.seek(max(0, file.seek(0, os.SEEK_END) - 4096))
+        file.seek(max(0, file.seek(0, os.SEEK_END) - size))
         return file.read().decode(errors="replace")
     return ""

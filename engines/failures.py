@@ -11,11 +11,15 @@ OUT_OF_VRAM = (
     "`gputop-llm gpus` shows what else holds memory."
 )
 OUT_OF_RAM = "Out of memory. Use a smaller --context or --batch, or a model with fewer bits."
+KILLED = "The worker was killed, perhaps for lack of RAM (see dmesg). Load the model again, or a smaller one."
 _VRAM_SIGNS = re.compile(
     r"(CUDA|HIP|GPU)[^\n]*out of memory|Insufficient VRAM|cudaMalloc failed"
-    r"|OutOfDeviceMemory|CUBLAS_STATUS_ALLOC_FAILED",
+    r"|OutOfDeviceMemory|CUBLAS_STATUS_ALLOC_FAILED"
+    # Under MIG, torch's allocator trips over NVML while it words its own out-of-memory error.
+    r"|NVML_SUCCESS == r INTERNAL ASSERT FAILED",
     re.IGNORECASE,
 )
+_RAM_SIGNS = re.compile(r"std::bad_alloc|DefaultCPUAllocator: can't allocate memory")
 
 
 def mentions_vram(text: str) -> bool:
@@ -27,7 +31,7 @@ def explain_exception(error: Exception) -> str:
         return str(error)
     if type(error).__name__ == "OutOfMemoryError" or mentions_vram(str(error)):
         return OUT_OF_VRAM
-    if isinstance(error, MemoryError):
+    if isinstance(error, MemoryError) or _RAM_SIGNS.search(str(error)):
         return OUT_OF_RAM
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         return (
@@ -46,11 +50,10 @@ def explain_exit(status: int, log_tail: str) -> str:
     """For a worker that ended without a word. ExLlamaV2's C++ prints a CUDA error and calls exit()."""
     if mentions_vram(log_tail):
         return OUT_OF_VRAM
+    if _RAM_SIGNS.search(log_tail):
+        return OUT_OF_RAM
     if status == -signal.SIGKILL:
-        return (
-            "The worker was killed, perhaps for lack of RAM (see dmesg). Load the model again, or a "
-            "smaller one."
-        )
+        return KILLED
     if status == -signal.SIGILL:
         return (
             "The engine was compiled for another CPU. Reinstall it on this machine with pip's --no-cache-dir."

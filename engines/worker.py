@@ -12,7 +12,7 @@ from gputop_llm.core import events as ev
 from gputop_llm.core.commands import Cancel, Command, Load
 from gputop_llm.core.errors import BadInput, NoRoom, Problem
 from gputop_llm.engines import lifetime
-from gputop_llm.engines.failures import explain_exception
+from gputop_llm.engines.failures import OUT_OF_VRAM, explain_exception
 from gputop_llm.engines.protocol import Outlet, decode_command
 from gputop_llm.models.spec import names_a_server
 
@@ -21,6 +21,15 @@ class Host(Protocol):
     """Creating one loads the model, or connects to it, and emits Loaded."""
 
     def handle(self, command: Command) -> None: ...
+
+
+def _fatal_failure(error: Exception) -> ev.Failed:
+    message, peak = explain_exception(error), None
+    if message.startswith(OUT_OF_VRAM):
+        from gputop_llm.engines.torch_peak import torch_peak_at_failure
+
+        peak = torch_peak_at_failure()
+    return ev.Failed(time.monotonic(), message, fatal=True, torch_peak_bytes=peak)
 
 
 class Worker:
@@ -53,7 +62,7 @@ class Worker:
                 # After an unknown failure the engine's state is unknown too, and only an exit frees VRAM.
                 if error.__cause__ or not isinstance(error, Problem):
                     traceback.print_exc()
-                self._outlet.emit(ev.Failed(time.monotonic(), explain_exception(error), fatal=True))
+                self._outlet.emit(_fatal_failure(error))
                 return
 
     def _open(self, load: Load) -> Host:
