@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from difflib import get_close_matches
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from gputop_llm.core.errors import BadInput
 from gputop_llm.core.model import Rates
@@ -45,6 +46,11 @@ class Card(Struct, frozen=True):
     @property
     def rates(self) -> Rates:
         return Rates(self.bandwidth, self.fp16)
+
+    @property
+    def with_fp32_sums(self) -> "Card":
+        """The card as an engine that accumulates in FP32 finds it."""
+        return replace(self, fp16=self.fp16_fp32_accumulate or self.fp16)
 
     @property
     def is_local(self) -> bool:

@@ -15,10 +15,11 @@ import msgspec
 from msgspec.structs import replace
 
 from gputop_llm.core.commands import Load
-from gputop_llm.core.model import CPU, Placement, Rates, Roofs
+from gputop_llm.core.model import CPU, Placement, Rates, Roofs, accumulates_in_fp32
 from gputop_llm.core.readings import Gpu
 from gputop_llm.engines.installing import install_command
 from gputop_llm.models.storage import Report, cache_dir, locked, writing
+from gputop_llm.sensors.catalogue import nominal_rates
 from gputop_llm.sensors.host import cpu_name
 from gputop_llm.sensors.nvml import Nvml
 
@@ -138,6 +139,7 @@ def with_roofs(
     engine: "Engine", load: Load, gpus_before: tuple[Gpu, ...], report: Report
 ) -> tuple[Placement, ...]:
     info = engine.info
+    fp32_sums = accumulates_in_fp32(info.engine, info.format)
     with Nvml() as nvml:
         gpus, driver = nvml.read(), nvml.driver_version()
 
@@ -148,9 +150,11 @@ def with_roofs(
         gpu = find_gpu(place.device, gpus)
         uuid, name = (gpu.uuid or place.device, gpu.short_name) if gpu else (place.device, place.name)
         key = f"{name} {uuid}, driver {driver}, limit {gpu.power_limit_w if gpu else None} W, {info.engine}"
+        if fp32_sums:
+            key += ", FP32 sums"
         shared = _has_company(gpu, next((old for old in gpus_before if old.uuid == uuid), None))
         roofs = _measured(key, name, lambda: (engine.measure_gpu(place.device), None), shared, load, report)
-        nominal = gpu.nominal if gpu else Rates()
+        nominal = nominal_rates(gpu, fp32_sums) if gpu else Rates()
         return replace(place, device=uuid, name=name, roofs=replace(roofs, nominal=nominal, given=load.roofs))
 
     return tuple(map(complete, info.placements))

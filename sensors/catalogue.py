@@ -7,6 +7,7 @@ from typing import Any
 
 from gputop_llm.core.cards import Card
 from gputop_llm.core.model import Rates
+from gputop_llm.core.readings import Gpu
 from gputop_llm.core.units import GIB
 
 # ECC and the driver take up to 7% of the advertised memory; a sister model differs by more.
@@ -58,6 +59,14 @@ def find_card(nvml_name: str | None, memory_bytes: int | None) -> Card | None:
         if nvml_name and card.nvml_name == nvml_name and same_size:
             return card
     return None
+
+
+def nominal_rates(gpu: Gpu, fp32_sums: bool) -> Rates:
+    """A GPU's own nominal rate is for FP16 sums. No card that has MIG is slower with FP32 sums."""
+    card = find_card(gpu.name, gpu.memory_total_bytes) if fp32_sums and gpu.nominal.compute else None
+    if card is None or gpu.mig_slice is not None:
+        return gpu.nominal
+    return card.with_fp32_sums.rates
 
 
 def bus_rates(bus_bits: int | None, max_memory_mhz: int | None) -> Rates:

@@ -1,11 +1,14 @@
+import multiprocessing
 import os
 import subprocess
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import pytest
 from huggingface_hub import constants
 from hypothesis import settings
 
+from tests import engine_process
 from tests.support import SMOL, STANDINS
 
 settings.register_profile("seeded", derandomize=True, max_examples=150, deadline=None, database=None)
@@ -58,6 +61,21 @@ def cuda(monkeypatch, tmp_path):
 @pytest.fixture
 def flash(cuda):
     cuda.setenv("PYTHONPATH", str(STANDINS / "flash"), prepend=os.pathsep)
+
+
+@pytest.fixture(scope="session")
+def on_standins(no_real_gpu, private_folders):
+    """on_standins(function, *arguments, NAME="value") calls it in one lasting process that has a pretended
+    GPU, under those environment variables. That saves importing torch for each test."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), engine_process.start) as pool:
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("PYTHONPATH", str(STANDINS / "exllama"))
+            pool.submit(int).result()
+
+        def call(function, *arguments, **variables):
+            return pool.submit(engine_process.call, function, arguments, variables).result(600)
+
+        yield call
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,5 @@
 """Generating with ExLlamaV2's dynamic generator."""
 
-import gc
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -12,13 +11,14 @@ from exllamav2.generator import ExLlamaV2DynamicGenerator, ExLlamaV2DynamicJob, 
 from exllamav2.util import cuda_sync_active
 
 from gputop_llm.core.commands import KV_ELEMENT_BYTES, Load, Sampling, Settings
+from gputop_llm.core.errors import BadInput
 from gputop_llm.core.events import Prefilled, Prefilling, RunEnded, Token
-from gputop_llm.core.model import EXLLAMA_EXPANSION_BYTES, ModelInfo, Rates
+from gputop_llm.core.model import EXLLAMA_EXPANSION_BYTES, ModelInfo, Rates, accumulates_in_fp32
 from gputop_llm.engines.engine import LOGIT_ROWS, PENALTY_WINDOW, Arrays, Batch, Step, filler_tokens
 from gputop_llm.engines.exllamav2 import causality
 from gputop_llm.engines.exllamav2.batch import PagedBatch, UnpagedBatch
 from gputop_llm.engines.exllamav2.gpu_roofs import measure_ordinal
-from gputop_llm.engines.exllamav2.loader import load_folder
+from gputop_llm.engines.exllamav2.loader import load_folder, release_memory
 from gputop_llm.engines.exllamav2.placement import read_placements, with_real_windows
 from gputop_llm.models.chat import ChatTemplate
 from gputop_llm.models.folder_shape import folder_shape
@@ -29,11 +29,15 @@ from gputop_llm.models.storage import Report
 _QUANTIZED_WARM_UP_STEPS = 210
 _PLAIN_WARM_UP_STEPS = 4
 _SCORED_PER_PASS = 256
+# Each number of rows up to this has its own tuning, during which every product waits for the device.
+_TUNED_ROWS = 4
+# The library raises probabilities to the power 1 / temperature in FP32. Below this they can all become zero.
+_LOWEST_TEMPERATURE = 0.05
 
 
 def _sampler_settings(sampling: Sampling) -> Any:
     penalty = {"token_repetition_penalty": sampling.repeat_penalty, "token_repetition_range": PENALTY_WINDOW}
-    if sampling.temperature == 0:
+    if sampling.temperature < _LOWEST_TEMPERATURE:
         return ExLlamaV2Sampler.Settings.greedy(**penalty)
     return ExLlamaV2Sampler.Settings(
         temperature=sampling.temperature,
@@ -76,6 +80,7 @@ class ExLlamaEngine:
 
         source, shape, stored = folder.chat_template, folder_shape(folder), KV_ELEMENT_BYTES[load.kv]
         bos, eos = folder.special_token("bos_token"), folder.special_token("eos_token")
+        fp16_copies = loaded.kv_copies + (load.kv != "f16")
         self.template = ChatTemplate(source, bos, eos) if source else None
         self.info = ModelInfo(
             name=model.name,
@@ -88,7 +93,7 @@ class ExLlamaEngine:
             placements=tuple(self._placements.values()),
             tensor_parallel=load.tensor_parallel,
             kv_element_bytes=stored,
-            kv_traffic_bytes=stored if load.kv == "f16" else stored + EXLLAMA_EXPANSION_BYTES,
+            kv_traffic_bytes=stored + fp16_copies * EXLLAMA_EXPANSION_BYTES,
             prefill_chunk=self._generator.max_chunk_size,
             prefill_has_logits=False,
         )
@@ -96,6 +101,7 @@ class ExLlamaEngine:
         causality.check_causality(self.logits, self.vocabulary)
         self._warm_up_steps = _PLAIN_WARM_UP_STEPS if folder.format == "F16" else _QUANTIZED_WARM_UP_STEPS
         self._warm_up(self._warm_up_steps, report)
+        self._untuned_rows = set() if folder.format == "F16" else set(range(2, _TUNED_ROWS + 1))
 
     def _warm_up(self, steps: int, report: Report) -> None:
         full_chunk = min(self.info.prefill_chunk, self._cache.max_seq_len - 1)
@@ -177,22 +183,33 @@ class ExLlamaEngine:
     def time_step(self, tokens: int) -> float:
         filler = filler_tokens(tokens, self.vocabulary)
         self._generator.reset_page_table()
+        if tokens in self._untuned_rows:
+            # Or two tokens would seem far dearer than one, which the load has warmed up.
+            self._untuned_rows.remove(tokens)
+            for _ in range(self._warm_up_steps):
+                self._forward(filler, last_id_only=True)
         cuda_sync_active()
         started = time.perf_counter()
         self._forward(filler, last_id_only=True)
         return time.perf_counter() - started
 
     def open_batch(self, streams: int, length: int) -> Batch:
+        rows = self._model.config.max_input_len
+        if streams > rows:
+            # The library would cut the step into chunks of no tokens.
+            raise BadInput(
+                f"ExLlamaV2 takes at most {rows:,} streams at this context. Lower --batch or raise --context."
+            )
         self._generator = self._cache = None
-        gc.collect()
-        torch.cuda.empty_cache()
+        release_memory()
         sizes = (self._load, streams, length, self._warm_up_steps)
         if self._paged:
             return PagedBatch(self._model, self._library_tokenizer, *sizes)
         return UnpagedBatch(self._model, *sizes)
 
     def measure_gpu(self, device: str) -> Rates:
-        return measure_ordinal(next(i for i, place in self._placements.items() if place.device == device))
+        ordinal = next(i for i, place in self._placements.items() if place.device == device)
+        return measure_ordinal(ordinal, accumulates_in_fp32(self.info.engine, self.info.format))
 
     def peak_memory_bytes(self) -> dict[str, int]:
         """The most that torch has reserved on each GPU since the last call, by the device in `info`.

@@ -10,7 +10,7 @@ from exllamav2.util import cuda_sync_active
 
 from gputop_llm.core.commands import Load
 from gputop_llm.core.errors import BadInput
-from gputop_llm.engines.exllamav2.loader import PAGE, new_cache, whole_pages
+from gputop_llm.engines.exllamav2.loader import PAGE, batch_cache_tokens, new_cache, whole_pages
 
 
 class UnpagedBatch:
@@ -40,8 +40,7 @@ class PagedBatch:
         self, model: Any, tokenizer: Any, load: Load, streams: int, length: int, warm_up_steps: int
     ) -> None:
         self.warm_up_steps = warm_up_steps
-        # A context that ends inside a page is copied from there, which takes a spare page.
-        cache = new_cache(model, load, streams * (whole_pages(length + 1) + PAGE))
+        cache = new_cache(model, load, batch_cache_tokens(streams, length, paged=True))
         self._generator = ExLlamaV2DynamicGenerator(
             model, cache, tokenizer, max_batch_size=streams, max_q_size=1
         )

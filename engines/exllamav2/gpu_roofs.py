@@ -33,7 +33,7 @@ def _bandwidth(device: Any) -> float:
     return max(best_rate(_LAUNCHES * 2 * source.nbytes, work, 0.4) for work in (copy, read))
 
 
-def _compute(device: Any) -> float:
+def _compute(device: Any, fp32_sums: bool) -> float:
     # Random values: a product of constants draws less power, and so runs at a higher clock than real work.
     left, right, product = torch.randn((3, SIDE, SIDE), dtype=torch.half, device=device)
 
@@ -41,10 +41,10 @@ def _compute(device: Any) -> float:
         torch.matmul(left, right, out=product)
         torch.cuda.synchronize(device)
 
-    # ExLlamaV2 accumulates in FP16, which GeForce cards do at twice the rate of FP32.
+    # Packed matrices accumulate in FP16, which GeForce cards do at twice the rate of torch's FP32.
     matmul, switch = torch.backends.cuda.matmul, "allow_fp16_accumulation"
     rate = best_rate(2 * SIDE**3, multiply, 0.4)
-    if getattr(matmul, switch, True):
+    if fp32_sums or getattr(matmul, switch, True):
         return rate
     setattr(matmul, switch, True)
     try:
@@ -53,10 +53,10 @@ def _compute(device: Any) -> float:
         setattr(matmul, switch, False)
 
 
-def measure_ordinal(ordinal: int) -> Rates:
+def measure_ordinal(ordinal: int, fp32_sums: bool = False) -> Rates:
     device = torch.device("cuda", ordinal)
     try:
         with torch.inference_mode():
-            return Rates(_bandwidth(device), _compute(device))
+            return Rates(_bandwidth(device), _compute(device, fp32_sums))
     finally:
         torch.cuda.empty_cache()

@@ -1,5 +1,6 @@
 """Loading a folder into ExLlamaV2, past the traps that give wrong answers or no message."""
 
+import gc
 import glob
 import tempfile
 from collections.abc import Callable, Iterator
@@ -11,10 +12,11 @@ import exllamav2 as lib
 import torch
 from exllamav2 import attn
 
-from gputop_llm.core.commands import KvPrecision, Load
+from gputop_llm.core.commands import KV_ELEMENT_BYTES, KvPrecision, Load
 from gputop_llm.core.errors import BadInput
 from gputop_llm.core.units import GIB, counted
 from gputop_llm.engines.engine import choose_context
+from gputop_llm.engines.exllamav2.patches import all_gpus_have_flash_kernels, uses_sdpa
 from gputop_llm.models.folder import ModelFolder
 from gputop_llm.models.storage import Report
 
@@ -27,6 +29,15 @@ _CACHES: dict[KvPrecision, str] = {
 # The library also accepts Qwen3 and GLM-4, but its tensor-parallel path skips norms that they need.
 _TENSOR_PARALLEL = ("LlamaForCausalLM", "MistralForCausalLM", "Qwen2ForCausalLM")
 _TENSOR_PARALLEL_RESERVE_GIB = 0.5
+_CACHE_GROUP = 32
+_MLP_BLOCK = 64
+# The keys that the library reads a model's length from, and the lengths of models that may omit them all.
+_LENGTH_KEYS = (
+    "max_sequence_length", "model_max_length", "max_position_embeddings", "max_seq_len", "n_positions",
+)  # fmt: skip
+_UNSTATED_LENGTHS = {"Gemma3ForConditionalGeneration": 131072}
+
+_Progress = Callable[[int, int], None]
 
 
 class LoadedModel(NamedTuple):
@@ -36,6 +47,8 @@ class LoadedModel(NamedTuple):
     context: int
     paged: bool
     attention: str
+    kv_copies: int = 0
+    """The FP16 copies of the cache that attention writes and reads at every step."""
 
 
 @contextmanager
@@ -77,6 +90,9 @@ def _configure(folder: ModelFolder, path: str) -> Any:
                 "restate rope_parameters as rope_theta and rope_scaling, or use a GGUF version."
             )
         config.rotary_embedding_base = rope["rope_theta"]
+    if folder.architecture.startswith("Qwen3"):
+        # The library would apply LayerNorm to the queries and keys, where the model has RMSNorm.
+        config.arch.lm.headnorm = "rmsnorm"
     return config
 
 
@@ -116,41 +132,128 @@ def whole_pages(tokens: int) -> int:
     return -(-tokens // PAGE) * PAGE
 
 
-def _place(model: Any, load: Load, progress: Callable[[int, int], None]) -> Any:
-    """Load the weights, and return the cache."""
-    cache_type, length = getattr(lib, _CACHES[load.kv]), model.config.max_seq_len
-    if load.tensor_parallel:
-        # The library's own automatic split parses nvidia-smi, and fails when GPUs are chosen by UUID.
-        free = (torch.cuda.mem_get_info(index)[0] / GIB for index in range(torch.cuda.device_count()))
-        split = list(load.gpu_split or (max(0.0, size - _TENSOR_PARALLEL_RESERVE_GIB) for size in free))
-        model.load_tp(split, callback=progress, expect_cache_tokens=length, expect_cache_base=cache_type)
-        return new_cache(model, load, length)
-    if load.gpu_split:
+def batch_cache_tokens(streams: int, length: int, paged: bool) -> int:
+    # A context that ends inside a page is copied from there, which takes a spare page.
+    return streams * (whole_pages(length + 1) + PAGE if paged else whole_pages(length))
+
+
+def release_memory() -> None:
+    """Hand what Python has dropped back to the driver."""
+    gc.collect()
+    torch.cuda.empty_cache()
+
+
+def _free_bytes() -> list[int]:
+    return [torch.cuda.mem_get_info(ordinal)[0] for ordinal in range(torch.cuda.device_count())]
+
+
+def _cache_sizes(folder: ModelFolder, config: Any, load: Load, paged: bool) -> list[int]:
+    """The caches that an automatic split tries to leave room for, in tokens: the context's comes last.
+
+    The library fills each GPU before it goes on to the next, so a bench's cache would not fit later.
+    """
+    if load.room_for is None or torch.cuda.device_count() < 2:
+        return [config.max_seq_len]
+    elements = 2 * config.num_hidden_layers * config.num_key_value_heads * config.head_dim
+    spare_bytes = sum(_free_bytes()) - sum(file.stat().st_size for file in folder.weight_files)
+    sizes, tokens = [], batch_cache_tokens(load.room_for.batch, load.room_for.length, paged)
+    while tokens > config.max_seq_len:
+        if tokens * elements * KV_ELEMENT_BYTES[load.kv] <= spare_bytes:
+            sizes.append(tokens)
+        tokens = whole_pages(tokens // 2)
+    return [*sizes, config.max_seq_len]
+
+
+def _autosplit(config: Any, load: Load, cache_tokens: int, progress: _Progress) -> Any:
+    """The cache only holds its place, and is dropped."""
+    model = lib.ExLlamaV2(config)
+    cache = getattr(lib, _CACHES[load.kv])(model, max_seq_len=cache_tokens, lazy=True)
+    try:
+        model.load_autosplit(cache, callback=progress)
+    except RuntimeError:
+        model.unload()
+        raise
+    return model
+
+
+def _split_automatically(config: Any, load: Load, cache_sizes: list[int], progress: _Progress) -> Any:
+    """With room for the first of these caches that fits."""
+    for tokens in cache_sizes[:-1]:
         try:
-            model.load(list(load.gpu_split), callback=progress)
-        except AssertionError as error:
-            if "Insufficient space" not in str(error):
+            return _autosplit(config, load, tokens, progress)
+        except RuntimeError as error:
+            if "Insufficient VRAM" not in str(error):
                 raise
-            raise BadInput(
-                "The model does not fit the sizes in --gpu-split. Raise them, or drop the flag."
-            ) from error
-        return new_cache(model, load, length)
-    cache = cache_type(model, max_seq_len=length, lazy=True)
-    model.load_autosplit(cache, callback=progress)
-    return cache
+        release_memory()
+    return _autosplit(config, load, cache_sizes[-1], progress)
+
+
+def _split_tensors(config: Any, load: Load, progress: _Progress) -> Any:
+    # The library's own automatic split parses nvidia-smi, and fails when GPUs are chosen by UUID.
+    usable = (max(0.0, free / GIB - _TENSOR_PARALLEL_RESERVE_GIB) for free in _free_bytes())
+    model = lib.ExLlamaV2(config)
+    model.load_tp(
+        list(load.gpu_split or usable),
+        callback=progress,
+        expect_cache_tokens=config.max_seq_len,
+        expect_cache_base=getattr(lib, _CACHES[load.kv]),
+    )
+    return model
+
+
+def _split_as_given(config: Any, sizes: tuple[float, ...], progress: _Progress) -> Any:
+    model = lib.ExLlamaV2(config)
+    try:
+        model.load(list(sizes), callback=progress)
+    except AssertionError as error:
+        if "Insufficient space" not in str(error):
+            raise
+        raise BadInput(
+            "The model does not fit the sizes in --gpu-split. Raise them, or drop the flag."
+        ) from error
+    return model
+
+
+def _check_kernel_sizes(folder: ModelFolder, config: Any, load: Load) -> None:
+    """Sizes at which a kernel gives wrong answers and no error."""
+    if load.kv != "f16" and config.head_dim % _CACHE_GROUP:
+        raise BadInput(
+            f"ExLlamaV2's quantized cache needs a head size that is a multiple of {_CACHE_GROUP}, and this "
+            f"model's is {config.head_dim}. Use --kv f16."
+        )
+    # The library pads the width to a multiple of 32.
+    columns = -(-config.intermediate_size // 32) * 32
+    if folder.format != "F16" and not config.arch.lm.is_moe and columns % _MLP_BLOCK:
+        raise BadInput(
+            f"ExLlamaV2's fused MLP needs a width that is a multiple of {_MLP_BLOCK}, and this model's is "
+            f"{config.intermediate_size:,}. Use an unquantized or a GGUF version of it."
+        )
+
+
+def _choose_context(folder: ModelFolder, config: Any, asked: int | None) -> int:
+    """Where a config states no length, the library's 2,048 is only a guess."""
+    if any(folder.text_config.get(key) for key in _LENGTH_KEYS):
+        return choose_context(asked, config.max_seq_len)
+    if folder.architecture in _UNSTATED_LENGTHS:
+        return choose_context(asked, _UNSTATED_LENGTHS[folder.architecture])
+    return asked or int(config.max_seq_len)
 
 
 def load_folder(
     folder: ModelFolder, load: Load, report: Report, notify: Callable[[str], None]
 ) -> LoadedModel:
+    def progress(done: int, total: int) -> None:
+        report("Loading weights", done, total)
+
     _check_split(folder, load)
     with _glob_safe(folder.path) as path:
         config = _configure(folder, path)
-        context = choose_context(load.context, config.max_seq_len)
-        if any(
-            torch.cuda.get_device_properties(index).major < 8 for index in range(torch.cuda.device_count())
-        ):
+        _check_kernel_sizes(folder, config, load)
+        context = _choose_context(folder, config, load.context)
+        if not all_gpus_have_flash_kernels():
             config.no_flash_attn = True
+        # The library's xformers path copies K and V for every query head, and our torch path does not.
+        config.no_xformers = True
         config.arch_compat_overrides(quiet=True)
         flash = attn.has_flash_attn and not config.no_flash_attn
         paged = flash and attn.has_flash_attn_with_paged
@@ -164,9 +267,16 @@ def load_folder(
         config.max_seq_len = whole_pages(context)
         config.max_input_len = min(config.max_input_len, config.max_seq_len)
 
-        model = lib.ExLlamaV2(config)
-        cache = _place(model, load, lambda done, total: report("Loading weights", done, total))
+        if load.tensor_parallel:
+            model = _split_tensors(config, load, progress)
+        elif load.gpu_split:
+            model = _split_as_given(config, load.gpu_split, progress)
+        else:
+            model = _split_automatically(config, load, _cache_sizes(folder, config, load, paged), progress)
+        release_memory()
+        cache = new_cache(model, load, config.max_seq_len)
         tokenizer = lib.ExLlamaV2Tokenizer(config)
-    xformers = attn.has_xformers and not config.no_xformers
-    kernel = "flash-attn" if flash else "xformers" if xformers else "torch"
-    return LoadedModel(model, cache, tokenizer, context, paged, f"{'paged' if paged else 'unpaged'} {kernel}")
+    attention = f"{'paged' if paged else 'unpaged'} {'flash-attn' if flash else 'torch'}"
+    groups = config.num_key_value_groups
+    copies = groups if groups > 1 and not flash and not uses_sdpa(config) else 0
+    return LoadedModel(model, cache, tokenizer, context, paged, attention, copies)

@@ -11,6 +11,7 @@ from torch.nn import functional
 _AMPERE = 8
 _library_attention = ExLlamaV2Attention._attn_torch
 _library_linear = ExLlamaV2Linear.forward
+_library_load = ExLlamaV2Linear.load
 
 
 @cache
@@ -58,8 +59,20 @@ def _linear(layer: Any, hidden_states: Any, *args: Any, **kwargs: Any) -> Any:
     return _library_linear(layer, hidden_states, *args, **kwargs)
 
 
+def _load_linear(layer: Any, *args: Any, output_map: Any = None, **kwargs: Any) -> Any:
+    """The library folds down_proj's permutation into the columns of gate and up, but not into their bias."""
+    permutation = _library_load(layer, *args, output_map=output_map, **kwargs)
+    if output_map is not None and "bias" in (layer.q_tensors or {}):
+        bias = layer.q_tensors["bias"]
+        # In place, since the kernel already holds its address.
+        with torch.inference_mode():
+            bias.copy_(bias[output_map.to(bias.device)])
+    return permutation
+
+
 def patch_library() -> None:
     # On Hopper and newer torch would pick cuDNN, which builds a plan for every new length of the cache.
     torch.backends.cuda.enable_cudnn_sdp(False)
     ExLlamaV2Attention._attn_torch = _attention
     ExLlamaV2Linear.forward = _linear
+    ExLlamaV2Linear.load = _load_linear

@@ -29,7 +29,6 @@ def placed(tensor, device, *args, **kwargs):
 
 
 def pretend_cuda(torch):
-    count = int(os.environ.get("STANDIN_CUDA_GPUS", 1))
     if file := os.environ.get("STANDIN_WORKER_FILE"):
         Path(file).write_text(str(os.getpid()))
 
@@ -60,8 +59,8 @@ def pretend_cuda(torch):
     importlib.import_module("torch.nn.attention.bias")  # before torch claims to have CUDA
     torch.version.cuda = "13.0"
     cuda = torch.cuda
-    cuda.is_available = lambda: count > 0
-    cuda.device_count = lambda: count
+    cuda.is_available = lambda: cuda.device_count() > 0
+    cuda.device_count = lambda: int(os.environ.get("STANDIN_CUDA_GPUS", 1))
     cuda.get_device_properties = properties
     cuda.memory_allocated = lambda *args: 0
     cuda.mem_get_info = lambda index=0: (memory.capacity(index) - memory.used[index], memory.capacity(index))
