@@ -3,13 +3,17 @@
 import json
 import shutil
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import numpy as np
 import torch
-from safetensors.torch import save_file
+from safetensors.numpy import save_file
 
-GROUP = 32
-Tensors = dict[str, Any]
+from gputop_llm.models.exl2_packing import GROUP, Array, pack_bits, pack_matrix
+
+Tensors = dict[str, Array]
+# A calibrated EXL2 matrix has up to three widths, the widest first.
+_MIXES = ((8, 6, 5), (4, 3, 2), (6, 5), (5, 4), (8, 4), (3, 2))
 
 
 class Dimensions(NamedTuple):
@@ -20,54 +24,80 @@ class Dimensions(NamedTuple):
     kv_heads: int
     vocabulary: int
     context: int
+    same_layers: bool = False
+    """Every layer gets a copy of the first one's weights. That takes as long to run, and less to write."""
+    query_gain: float = 1
+    """Above 1, attention picks out fewer tokens, so that a wrong cache changes the logits more."""
 
 
-LLAMA_7B = Dimensions(32, 4096, 11008, 32, 32, 49152, 4096)
-SMALL = Dimensions(2, 512, 1024, 8, 4, 49152, 1024)
+LLAMA_7B = Dimensions(32, 4096, 11008, 32, 8, 49152, 4096, same_layers=True)
+SMALL = Dimensions(2, 512, 1024, 8, 4, 49152, 1024, query_gain=2)
 TOY = Dimensions(2, 64, 512, 2, 2, 49152, 1024)
+SMALL_TOY = Dimensions(2, 128, 256, 4, 2, 49152, 1024, query_gain=2)
 
 
-def _pack(values: Any, bits: int, dim: int) -> Any:
-    """Into 32-bit words along `dim`, low bits first."""
-    per_word = 32 // bits
-    grouped = values.long().unflatten(dim, (-1, per_word))
-    shifts = torch.arange(0, 32, bits, device=values.device).view(
-        [-1 if axis == dim + 1 else 1 for axis in range(3)]
-    )
-    words = (grouped << shifts).sum(dim + 1)
-    return torch.where(words >= 2**31, words - 2**32, words).int()
+def _unpack(words: Array, bits: int) -> Array:
+    """Each column is one stream of bits, the low ones first."""
+    stream = np.unpackbits(np.ascontiguousarray(words.T).view(np.uint8), axis=1, bitorder="little")
+    values = np.packbits(stream.reshape(len(stream), -1, bits), axis=2, bitorder="little")
+    return values[..., 0].T.astype(np.float32)
 
 
-def _round(matrix: Any, scales: Any, bits: int) -> tuple[Any, Any]:
-    """The packed weights, and the values they stand for."""
-    middle, steps = 2 ** (bits - 1), scales.repeat_interleave(GROUP, 0)
-    levels = (matrix / steps + middle).round().clamp(0, 2**bits - 1)
-    return _pack(levels, bits, 0), (levels - middle) * steps
+def _restore_exl2(packed: Tensors) -> Array:
+    """The weight that the tensors stand for, as (outputs, inputs)."""
+    codes = _unpack(packed["q_scale"].T, 4).T
+    scales = ((codes + 1) / 16) ** 2 * packed["q_scale_max"].astype(np.float32)[:, None]
+    groups = [
+        (_unpack(packed["q_weight"][start : start + bits], bits) - 2 ** (bits - 1)) * scale
+        for (bits, start), scale in zip(packed["q_groups"].reshape(-1, 2).tolist(), scales, strict=True)
+    ]
+    return np.concatenate(groups)[packed["q_invperm"]].T
 
 
-def quantize(matrix: Any, kind: str, bits: int) -> tuple[Tensors, Any]:
-    """`matrix` is inputs by outputs. Gives the tensors by suffix, and the dequantized matrix."""
-    inputs, groups = len(matrix), len(matrix) // GROUP
-    needed = matrix.view(groups, GROUP, -1).abs().amax(1).clamp(min=1e-3) / (2 ** (bits - 1) - 1)
+def _pack_mixed(weight: Array, widths: tuple[int, ...], seed: int) -> Tensors:
+    """As calibration leaves a matrix: its inputs in another order, and its groups of several widths."""
+    order = np.random.default_rng(seed).permutation(weight.shape[1])
+    stretches = np.array_split(order.reshape(-1, GROUP), len(widths))
+    parts = [
+        pack_matrix(weight[:, inputs.ravel()], bits)
+        for inputs, bits in zip(stretches, widths, strict=True)
+        if inputs.size
+    ]
+    packed = {suffix: np.concatenate([part[suffix] for part in parts]) for suffix in parts[0]}
+    # A group of 32 inputs takes as many rows of words as it has bits.
+    group_bits = packed["q_groups"][::2]
+    packed["q_groups"][1::2] = np.cumsum(group_bits) - group_bits
+    return packed | {"q_invperm": np.argsort(order).astype(np.int32)}
+
+
+def _pack_gptq(weight: Array) -> tuple[Tensors, Array]:
+    """The 4-bit tensors, and the weight that they stand for."""
+    outputs, inputs = weight.shape
+    groups = weight.T.reshape(-1, GROUP, outputs)
+    scales = (np.abs(groups).max(1).clip(min=1e-3) / 7).astype(np.float16)
+    levels = np.rint(groups / scales[:, None]).clip(-8, 7)
+    packed = {
+        "qweight": pack_bits(levels + 8, 4).reshape(-1, outputs).view(np.int32),
+        "qzeros": np.full((len(groups), outputs // 8), 0x77777777, np.int32),
+        "scales": scales,
+    }
+    return packed, (levels * scales[:, None]).reshape(inputs, outputs).T
+
+
+def _stored(weight: Array, kind: str, bits: int, dequantized: bool, number: int) -> Tensors:
+    """The tensors of the matrix of that number, by suffix."""
     if kind == "gptq":
-        packed, restored = _round(matrix, needed.half().float(), 4)
-        return {
-            "qweight": packed,
-            "qzeros": _pack(torch.full_like(needed, 7), 4, 1),
-            "scales": needed.half(),
-        }, restored
-    # The library divides the largest scale by 256 in FP16; a value that survives that is stored.
-    largest = (needed.amax(1) / 256).half().float().clamp(min=2**-24) * 256
-    codes = (16 * (needed / largest[:, None]).sqrt()).ceil().clamp(1, 16) - 1
-    packed, restored = _round(matrix, ((codes + 1) / 16).square() * largest[:, None], bits)
-    starts = torch.arange(groups) * GROUP * bits // 32
-    return {
-        "q_weight": packed,
-        "q_scale": _pack(codes, 4, 1),
-        "q_scale_max": largest.half(),
-        "q_groups": torch.stack([torch.full_like(starts, bits), starts], 1).flatten().short(),
-        "q_invperm": torch.arange(inputs).int(),
-    }, restored
+        packed, weight = _pack_gptq(weight)
+    elif kind != "f16":
+        mixed = kind == "exl2-mixed"
+        packed = (
+            _pack_mixed(weight, _MIXES[number % len(_MIXES)], number) if mixed else pack_matrix(weight, bits)
+        )
+        if dequantized:
+            weight = _restore_exl2(packed)[: len(weight)]
+    if kind == "f16" or dequantized:
+        packed = {"weight": weight.astype(np.float16)}
+    return {suffix: np.ascontiguousarray(tensor) for suffix, tensor in packed.items()}
 
 
 def _config(size: Dimensions) -> dict[str, object]:
@@ -81,7 +111,8 @@ def _config(size: Dimensions) -> dict[str, object]:
     }  # fmt: skip
 
 
-def _matrices(size: Dimensions) -> dict[str, tuple[int, int]]:
+def matrices(size: Dimensions) -> dict[str, tuple[int, int]]:
+    """Inputs and outputs, by name."""
     kv = size.width // size.heads * size.kv_heads
     layer = {
         "self_attn.q_proj": (size.width, size.width), "self_attn.k_proj": (size.width, kv),
@@ -97,23 +128,24 @@ def _matrices(size: Dimensions) -> dict[str, tuple[int, int]]:
 
 def write_model(
     folder: Path, size: Dimensions, tokenizer: Path, kind: str = "f16", bits: int = 4,
-    dequantized: bool = False, device: str = "cpu",
+    dequantized: bool = False,
 ) -> Path:  # fmt: skip
-    """Every `kind` (f16, exl2, gptq) starts from the same weights; `dequantized` stores it as FP16."""
+    """Every `kind` (f16, exl2, exl2-mixed, gptq) starts from the same weights. `dequantized` stores FP16."""
     torch.manual_seed(0)
-    tensors = {"model.embed_tokens.weight": torch.randn(size.vocabulary, size.width).half()}
+    tensors = {"model.embed_tokens.weight": torch.randn(size.vocabulary, size.width).half().numpy()}
     norms = [
         f"layers.{i}.{name}_layernorm" for i in range(size.layers) for name in ("input", "post_attention")
     ]
-    tensors |= {f"model.{name}.weight": torch.ones(size.width).half() for name in [*norms, "norm"]}
-    for name, (inputs, outputs) in _matrices(size).items():
-        # Unit gain keeps FP16 finite through any depth.
-        matrix, parts = torch.randn(inputs, outputs, device=device) / inputs**0.5, None
-        if kind != "f16":
-            parts, matrix = quantize(matrix, kind, bits)
-        if parts is None or dequantized:
-            parts = {"weight": matrix.T.half()}
-        tensors |= {f"{name}.{suffix}": tensor.contiguous().cpu() for suffix, tensor in parts.items()}
+    tensors |= {f"model.{name}.weight": np.ones(size.width, np.float16) for name in [*norms, "norm"]}
+    made: dict[str, Tensors] = {}
+    for number, (name, (inputs, outputs)) in enumerate(matrices(size).items()):
+        role = name.rpartition(".")[2]
+        if role not in made or not size.same_layers:
+            # Unit gain keeps FP16 finite through any depth.
+            gain = size.query_gain if role == "q_proj" else 1
+            weight = (torch.randn(inputs, outputs) * gain / inputs**0.5).numpy().T
+            made[role] = _stored(weight, kind, bits, dequantized, number)
+        tensors |= {f"{name}.{suffix}": tensor for suffix, tensor in made[role].items()}
 
     folder.mkdir(parents=True, exist_ok=True)
     for name in ("tokenizer.json", "tokenizer_config.json"):

@@ -10,8 +10,8 @@ import subprocess
 import termios
 import time
 from collections.abc import Callable
-
-import pyte
+from functools import cached_property
+from typing import Any
 
 
 class Terminal:
@@ -25,8 +25,7 @@ class Terminal:
     ) -> None:
         self._master, slave = pty.openpty()
         fcntl.ioctl(slave, termios.TIOCSWINSZ, struct.pack("HHHH", rows, columns, 0, 0))
-        self._screen = pyte.Screen(columns, rows)
-        self._stream = pyte.ByteStream(self._screen)
+        self._first_size = columns, rows
         self._shown = 0
         self.output = bytearray()
         self.process = subprocess.Popen(
@@ -35,6 +34,16 @@ class Terminal:
             preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
         )  # fmt: skip
         os.close(slave)
+
+    @cached_property
+    def _stream(self) -> Any:
+        import pyte  # The GPU check never reads the screen, and runs where this is not installed.
+
+        return pyte.ByteStream(pyte.Screen(*self._first_size))
+
+    @property
+    def _screen(self) -> Any:
+        return self._stream.listener
 
     def type(self, keys: bytes) -> None:
         os.write(self._master, keys)

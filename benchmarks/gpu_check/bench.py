@@ -17,16 +17,25 @@ from gputop_llm.core.state import Snapshot
 
 FORMATS = {"fp16": ("f16", 16), "exl2-8bit": ("exl2", 8), "exl2-4bit": ("exl2", 4)}
 PATIENCE_S = 420
+CONTEXT = 4096
+PROMPT = "The history of the printing press begins"
 
 
 def _call(function: str, *arguments: object) -> object:
-    return getattr(importlib.import_module("benchmarks.gpu_check.with_torch"), function)(*arguments)
+    module, _, name = function.rpartition(".")
+    return getattr(importlib.import_module(f"benchmarks.gpu_check.{module}"), name)(*arguments)
+
+
+@contextmanager
+def torch_process() -> Iterator[Callable[..., Any]]:
+    """Gives a way to call "module.function" in another process: a CUDA context here would be a neighbour."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        yield lambda function, *arguments: pool.submit(_call, function, *arguments).result()
 
 
 def isolated(function: str, *arguments: object) -> Any:
-    """Calls a function of with_torch in its own process: a CUDA context here would be a neighbour."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(_call, function, *arguments).result()
+    with torch_process() as call:
+        return call(function, *arguments)
 
 
 def wait_until(condition: Callable[[], object], seconds: float) -> bool:
@@ -52,17 +61,24 @@ class Bench(NamedTuple):
     work: Path
     tokenizer: Path
     toy: bool
+    formats: tuple[str, ...] = tuple(FORMATS)
 
     @property
     def context(self) -> int:
-        return 1024 if self.toy else 4096
+        return 1024 if self.toy else CONTEXT
+
+    def models(self, *names: str) -> list[Path]:
+        """Some of FORMATS, written on first use."""
+        folders = {name: self.work / f"{'toy' if self.toy else '7b-gqa'}-{name}" for name in names}
+        missing = {
+            folder: FORMATS[name] for name, folder in folders.items() if not (folder / "config.json").exists()
+        }
+        if missing:
+            isolated("with_torch.write", missing, "TOY" if self.toy else "LLAMA_7B", self.tokenizer)
+        return list(folders.values())
 
     def model(self, name: str) -> Path:
-        """One of FORMATS, written on first use."""
-        folder = self.work / f"{'toy' if self.toy else '7b'}-{name}"
-        if not (folder / "config.json").exists():
-            isolated("write", folder, "TOY" if self.toy else "LLAMA_7B", self.tokenizer, *FORMATS[name])
-        return folder
+        return self.models(name)[0]
 
     @contextmanager
     def session(

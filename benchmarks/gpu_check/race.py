@@ -9,7 +9,7 @@ from gputop_llm.core.race_report import conclusion
 
 
 def check(bench: Bench) -> None:
-    loads = tuple(Load(str(bench.model(name)), "exllamav2", bench.context) for name in FORMATS)
+    loads = tuple(Load(str(folder), "exllamav2", bench.context) for folder in bench.models(*FORMATS))
     settings = Settings(16 if bench.toy else 256, Sampling(temperature=0), ignore_eos=True, raw=True)
     events: list[Event] = []
     session = RaceSession(RacePlan(tuple(FORMATS), loads, settings, built_in_text()), listener=events.append)

@@ -64,7 +64,10 @@ def check(bench: Bench) -> None:
     with bench.session(_with_vast_context(model), tokens=1, context=_VAST_CONTEXT) as session:
         failure = settled(session, may_fail=True).failure
         message = failure.message if failure else "it loaded"
-        report.check("running out of memory is explained", message.startswith(OUT_OF_VRAM), message)
+        # A toy model's cache is refused only by the stand-ins, so for it no shorter context is named.
+        remedied = bool(failure and failure.fitting_context) or bench.toy
+        explained = message.startswith(OUT_OF_VRAM) and "KV cache" in message and remedied
+        report.check("running out of memory gives the sizes and a context that fits", explained, message)
         comes_back("running out of memory")
 
     command = [

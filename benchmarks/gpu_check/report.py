@@ -1,6 +1,7 @@
 """The check's findings, written after every line so that a step that is cut off still leaves them."""
 
 import json
+import tarfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -52,6 +53,20 @@ class Report:
         header = Header(FORMAT, RECORDING_VERSION, program_version(), command, now_text())
         lines = [msgspec.json.encode(header) + b"\n", *map(encode, [*events, Ended(events[-1].t)])]
         self._write(f"{'toy-' if self._toy else ''}{name}.jsonl", b"".join(lines))
+
+    def archive(self, target: Path) -> None:
+        """The report and the recordings of every step so far, those of earlier commands included."""
+        target.parent.mkdir(parents=True, exist_ok=True)
+        files = sorted(
+            [
+                *self._folder.glob("report.md"),
+                *self._folder.glob("report.json"),
+                *self._folder.glob("*.jsonl"),
+            ]
+        )
+        with writing(target) as partial, tarfile.open(partial, "w:gz") as archive:
+            for file in files:
+                archive.add(file, f"gpu-report/{file.name}")
 
     def _add(self, status: str, name: str, detail: str) -> None:
         detail = one_line(detail)

@@ -55,7 +55,7 @@ def check(bench: Bench) -> None:
             report.check(f"GPU {last.index} {column}", agrees, f"ours {shown}, nvidia-smi {row[column]}")
         report.note(f"GPU {last.index} in full", last)
 
-    uuid, measured = isolated("roofs")
+    uuid, measured = isolated("with_torch.roofs")
     gpu = find_gpu(uuid, after.gpus)
     report.check("CUDA's first GPU is found by UUID", gpu is not None, uuid)
     for roof, unit in (("bandwidth", "B/s"), ("compute", "FLOP/s")):
