@@ -184,7 +184,8 @@ def remarks(bench: BenchSnapshot) -> list[str]:
         for position, row in enumerate(bench.rows, 1):
             for text in kind(row):
                 cells.setdefault(text, []).append(str(position))
-    general = [bench.failure.message if bench.failure else None, bench.notice]
+    unused_gpu = bench.model.unused_gpu if bench.model else None
+    general = dict.fromkeys([bench.failure.message if bench.failure else None, unused_gpu, bench.notice])
     return [*filter(None, general), *(f"#{', '.join(numbers)}: {text}" for text, numbers in cells.items())]
 
 
