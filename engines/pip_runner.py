@@ -134,6 +134,7 @@ class PipProgress:
 
 
 def _cause(output: str) -> str:
+    output = re.sub(r"\x1b\[[\d;]*m", "", output)  # The build tools colour their errors even in a file.
     found = next(filter(None, (re.search(pattern, output) for pattern in _CAUSES)), None)
     text = found[0] if found else output.strip().rpartition("\n")[2]
     return " ".join(text.split())[:200].rstrip(".")

@@ -362,7 +362,7 @@ def test_pips_output_becomes_progress(tmp_path, monkeypatch):
 
 def test_a_failed_build_is_one_message_with_the_compilers_cause(pip):
     script = """
-        echo "/a/b/ggml.cu:3:10: fatal error: cublas_v2.h: No such file or directory"
+        printf "/a/b/ggml.cu:3:10: \\033[31mfatal error:\\033[0m cublas_v2.h: No such file or directory\\n"
         echo "ERROR: Failed building wheel"; exit 1
     """
     with pytest.raises(pip_runner.InstallFailed) as failure:
