@@ -148,21 +148,3 @@ def pack_matrix(weight: Array, bits: int, search: bool = True) -> dict[str, Arra
     """`weight` is (outputs, inputs), as a model stores it. Without `search`, no weight is clipped."""
     outputs, inputs = weight.shape
     return pack_rows(lambda start, end: weight[start:end].astype(np.float32), outputs, inputs, bits, search)
-
-
-def unpack_matrix(tensors: dict[str, Array]) -> Array:
-    """The weights that `pack_matrix`'s tensors stand for, as FP32 (outputs, inputs), with the padding."""
-    bits, groups = int(tensors["q_groups"][0]), len(tensors["q_scale_max"])
-    words = tensors["q_weight"].view(np.uint32).reshape(groups, bits, -1)
-    levels = np.empty((groups, GROUP, words.shape[2]), np.float32)
-    for position in range(GROUP):
-        word, shift = divmod(position * bits, 32)
-        values = words[:, word] >> np.uint32(shift)
-        if shift + bits > 32:
-            values |= words[:, word + 1] << np.uint32(32 - shift)
-        levels[:, position] = values & (2**bits - 1)
-    pairs = tensors["q_scale"].view(np.uint8)
-    codes = np.stack([pairs & 15, pairs >> 4], -1).reshape(groups, -1).astype(np.float32)
-    levels -= 2 ** (bits - 1)
-    levels *= _scales(codes + 1, tensors["q_scale_max"].astype(np.float32) / _CODES**2)
-    return levels.reshape(groups * GROUP, -1).T

@@ -9,7 +9,7 @@ from safetensors.numpy import load_file, save_file
 
 from gputop_llm.core.errors import BadInput
 from gputop_llm.models import exl2_packing
-from gputop_llm.models.exl2_packing import pack_matrix, packed_layout, unpack_matrix
+from gputop_llm.models.exl2_packing import pack_matrix, packed_layout
 from gputop_llm.models.exl2_writer import Exl2Conversion
 from gputop_llm.models.folder import ModelFolder
 
@@ -76,7 +76,6 @@ def test_every_width_decodes_to_its_matrix_across_blocks_and_padding(bits, most,
     found = restored(packed)
     assert found.shape == (160, 96) and not found[150:].any() and not found[:, 32:64].any()
     assert relative_error(found[:150], weight) < most
-    assert relative_error(unpack_matrix(packed), found) < 1e-3
 
 
 @pytest.mark.parametrize("bits", [2, 3, 4])
