@@ -51,6 +51,7 @@ def divergence(samples):
     return measure
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("attention", ["unpaged torch", "paged flash-attn"])
 def test_smollm2_matches_transformers(smol, divergence, request, attention):
     if "flash" in attention:
@@ -61,12 +62,13 @@ def test_smollm2_matches_transformers(smol, divergence, request, attention):
     assert ("Paris" in result["text"], result["finish_reason"]) == (True, "stop")
 
 
+@pytest.mark.slow
 def test_the_comparison_fails_without_the_mask_fix(smol, cuda, divergence):
     cuda.setenv("STANDIN_SABOTAGE", "restore_causal_mask,check_causality")
     assert divergence(smol, "--context", 256)[0] > 0.1
 
 
-@pytest.mark.parametrize("model", ["real", "random"])
+@pytest.mark.parametrize("model", [pytest.param("real", marks=pytest.mark.slow), "random"])
 def test_the_causality_test_refuses_a_model_without_the_mask_fix(smol, toy, cuda, model):
     cuda.setenv("STANDIN_SABOTAGE", "restore_causal_mask")
     assert (
@@ -213,6 +215,7 @@ def test_a_gpu_that_torch_cannot_use_falls_back_to_llama_cpp_and_says_why(toy, c
     )
 
 
+@pytest.mark.slow
 def test_roofs_are_never_measured_on_a_shared_gpu_unless_asked_and_are_then_cached(toy, cuda, tmp_path):
     def roofs(mode):
         (device,) = run(toy(), "--measure-roofs", mode)["devices"]

@@ -160,6 +160,7 @@ def test_a_model_spills_onto_a_second_gpu_and_answers_the_same(on_standins, deep
     assert split == whole and first and second and first + second == layers
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("variables", [UNPAGED, {}], ids=["unpaged", "paged"])
 def test_a_split_leaves_room_for_a_benchs_largest_cell(on_standins, deep, variables):
     host = TWO_GPUS | variables | {"STANDIN_GPU_MIB": "700,1400"}

@@ -24,14 +24,14 @@ BOTH_PATHS = pytest.mark.parametrize("paged", [False, True], ids=["unpaged", "pa
 def divergence(on_standins):
     """The worst stream's mean KL from the reference, of one stream token by token and then of a batch."""
 
-    def measure(folder, reference, paged, prompts=SHORT_PROMPTS, variables=None, **options):
+    def measure(folder, reference, paged, prompts=SHORT_PROMPTS, variables=None, fused=FUSED, **options):
         variables = (variables or {}) | ({} if paged else UNPAGED)
         info, runs = on_standins(decode_and_batch, folder, prompts, STEPS, options, **variables)
         assert info.attention.startswith("paged" if paged else "unpaged")
         assert [logits.shape[:2] for logits, _ in runs] == [(1, STEPS), (len(prompts), STEPS)]
         worst = 0
         for logits, calls in runs:
-            assert all(calls[name] >= STEPS * len(info.shape.layers) for name in FUSED), calls
+            assert all(calls[name] >= STEPS * len(info.shape.layers) for name in fused), calls
             assert [bool(calls[name]) for name in CACHE_KERNELS] == [options.get("kv", "f16") != "f16"] * 2
             for prompt, rows in zip(prompts, logits, strict=False):
                 with torch.inference_mode():
@@ -80,6 +80,16 @@ def test_each_cache_costs_only_its_rounding(divergence, tmp_path, paged):
     reference = write_tiny(tmp_path)
     f16, q8, q4 = (divergence(tmp_path, reference, paged, PROMPTS, kv=kv) for kv in ("f16", "q8", "q4"))
     assert f16 < q8 < 1e-3 < q4 < 0.05
+
+
+@BOTH_PATHS
+@pytest.mark.parametrize(("kv", "limit"), [("f16", 1e-4), ("q8", 1e-3)])
+def test_tensor_parallelism_matches_plain_torch(divergence, tmp_path, paged, kv, limit):
+    reference = write_tiny(tmp_path, "qwen2", intermediate_size=256)
+    gpus = {"STANDIN_GPUS": "a100,h100", "STANDIN_CUDA_GPUS": "2"}
+    fused = ["tp_mlp_forward_", "tp_attn_forward_paged_"] if paged else ["tp_mlp_forward_"]
+    found = divergence(tmp_path, reference, paged, variables=gpus, fused=fused, tensor_parallel=True, kv=kv)
+    assert found < limit
 
 
 def test_an_old_gpu_prefills_the_same_without_grouped_heads(divergence, tmp_path):

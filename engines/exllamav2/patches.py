@@ -6,12 +6,14 @@ from typing import Any
 import torch
 from exllamav2.attn import ExLlamaV2Attention
 from exllamav2.linear import ExLlamaV2Linear
+from exllamav2.rmsnorm import ExLlamaV2RMSNorm
 from torch.nn import functional
 
 _AMPERE = 8
 _library_attention = ExLlamaV2Attention._attn_torch
 _library_linear = ExLlamaV2Linear.forward
 _library_load = ExLlamaV2Linear.load
+_library_split_norm = ExLlamaV2RMSNorm.forward_tp
 
 
 @cache
@@ -70,9 +72,22 @@ def _load_linear(layer: Any, *args: Any, output_map: Any = None, **kwargs: Any) 
     return permutation
 
 
+class _Replicas(list[Any]):
+    """One hidden state on each GPU."""
+
+    def narrow(self, dimension: int, start: int, length: int) -> list[Any]:
+        return [state.narrow(dimension, start, length).contiguous() for state in self]
+
+
+def _split_norm(layer: Any, *args: Any, **kwargs: Any) -> Any:
+    """Under tensor parallelism the last norm gives a list, which `last_id_only` narrows as if a tensor."""
+    return _Replicas(_library_split_norm(layer, *args, **kwargs))
+
+
 def patch_library() -> None:
     # On Hopper and newer torch would pick cuDNN, which builds a plan for every new length of the cache.
     torch.backends.cuda.enable_cudnn_sdp(False)
     ExLlamaV2Attention._attn_torch = _attention
     ExLlamaV2Linear.forward = _linear
     ExLlamaV2Linear.load = _load_linear
+    ExLlamaV2RMSNorm.forward_tp = _split_norm

@@ -37,7 +37,17 @@ from standin_matrices import (  # noqa: F401
     tensor_remap,
     tensor_remap_4bit,
 )
-from torch.nn.functional import silu
+from standin_parallel import (  # noqa: F401
+    free_tp_context,
+    gemm_half_q_half_tp,
+    make_tp_context,
+    rms_norm_tp,
+    tp_attn_forward_,
+    tp_attn_forward_paged_,
+    tp_broadcast,
+    tp_gather,
+    tp_mlp_forward_,
+)
 
 if error := os.environ.get("STANDIN_EXTENSION_ERROR"):
     raise ImportError(error)
@@ -76,41 +86,3 @@ def sample_basic(logits, temperature, top_k, top_p, top_a, min_p, tfs, typical, 
     tokens.fill_(token)
     probs.fill_(1.0)
     return []
-
-
-def make_tp_context(*splits_then_buffers):
-    return splits_then_buffers[5]
-
-
-def tp_broadcast(pinned, buffer, source, kind, targets, dim, device):
-    check("source", source)
-    for target in targets:
-        target.copy_(source)
-
-
-def tp_gather(pinned, buffer, parts, kind, targets, *rest):
-    whole = torch.cat(parts, -1)
-    pinned[buffer][: whole.numel()] = whole.flatten()
-    tp_broadcast(pinned, buffer, whole, kind, targets, 1, -1)
-
-
-def gemm_half_q_half_tp(xs, matrices, outs, *rest):
-    for x, matrix, out in zip(xs, matrices, outs, strict=True):
-        gemm_half_q_half(x, matrix, out, False)
-
-
-def rms_norm_tp(xs, weights, outs, eps, pinned):
-    for x, weight, out in zip(xs, weights, outs, strict=True):
-        rms_norm(x, weight, out, eps)
-
-
-def _split_product(rows, matrices):
-    return torch.cat([matrix.multiply(rows) for matrix in matrices], -1)
-
-
-def tp_mlp_forward_(pinned, x, *rest):
-    norms, eps, gate, up, down, _ = rest[6:]
-    normed = torch.empty_like(x)
-    rms_norm(x, norms[0], normed, eps)
-    out = x + _split_product(silu(_split_product(normed, gate)) * _split_product(normed, up), down)
-    pinned[0][: out.numel()] = out.flatten()
