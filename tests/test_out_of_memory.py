@@ -1,5 +1,7 @@
 """Running out of memory: the sizes, what would fit, and torch's peak beside the sampled one."""
 
+import json
+import resource
 import signal
 
 import pytest
@@ -17,7 +19,7 @@ from gputop_llm.engines import out_of_memory
 from gputop_llm.engines.failures import KILLED, OUT_OF_RAM, OUT_OF_VRAM, explain_exception, explain_exit
 from gputop_llm.engines.fit_check import free_slice_memory
 from tests.scenes import GIB, LLAMA_8B, BenchScene, Scene, gpu, model
-from tests.support import answer, cli_json, loaded, run, variant
+from tests.support import answer, cli, cli_json, loaded, run, variant
 
 NO_VRAM = ev.Failed(0, OUT_OF_VRAM, fatal=True, out_of_vram=True)
 ON_CPU = model(placements=(replace(model().placements[0], device=CPU),), context=8192)
@@ -146,3 +148,15 @@ def test_a_bench_cell_that_fails_counts_its_batch(toy, cuda):
     cells = ["--prompt-tokens", 1000, "--gen-tokens", 2, "--batch", 256, "--gpu-split", 1]
     (row,) = cli_json("bench", toy(), *cells, "--measure-roofs", "never", status=1)["rows"]
     assert "a context of 1,002 and a batch of 256" in row["error"] and "held by torch" in row["error"]
+
+
+@pytest.mark.slow
+def test_llama_cpp_is_explained_too_and_has_no_torch_peak(smol):
+    def refuse_vast_allocations():
+        resource.setrlimit(resource.RLIMIT_AS, (32 * GIB, 32 * GIB))
+
+    cells = ["--prompt-tokens", 8000, "--gen-tokens", 2, "--batch", 256, "--measure-roofs", "never"]
+    done = cli("bench", smol, *cells, "--json", preexec_fn=refuse_vast_allocations)
+    (row,) = json.loads(done.stdout)["rows"]
+    assert row["error"].startswith(OUT_OF_RAM) and row["torch_peak_bytes"] is None
+    assert "a batch of 256 it takes" in row["error"] and "KV cache 45.0" in row["error"]
