@@ -6,7 +6,6 @@ from collections.abc import Iterator
 
 from gputop_llm.core import events as ev
 from gputop_llm.core.commands import Measure
-from gputop_llm.core.errors import BadInput
 from gputop_llm.core.trial import Stream
 from gputop_llm.engines.engine import Engine
 from gputop_llm.models.storage import Report
@@ -16,12 +15,6 @@ _WARM_UP_PROMPT = 4
 
 def measure_cell(engine: Engine, request: Measure, report: Report) -> Iterator[ev.Event]:
     cell, draw, tokens = request.cell, random.Random(), range(engine.vocabulary)
-    if cell.length > engine.info.context:
-        # An engine may load with less context than was asked for, and has no positions beyond it.
-        raise BadInput(
-            f"A stream needs {cell.length:,} tokens of context, and the model loaded with "
-            f"{engine.info.context:,}. Shorten the cell."
-        )
     openings: list[int] = []
 
     def texts(length: int) -> list[list[int]]:

@@ -164,8 +164,8 @@ def test_a_model_spills_onto_a_second_gpu_and_answers_the_same(on_standins, deep
 @pytest.mark.parametrize("variables", [UNPAGED, {}], ids=["unpaged", "paged"])
 def test_a_split_leaves_room_for_a_benchs_largest_cell(on_standins, deep, variables):
     host = TWO_GPUS | variables | {"STANDIN_GPU_MIB": "700,1400"}
-    # Its cache takes 768 MiB, on either path.
-    cell = Cell(1, 1, depth=6142 - 512 * (not variables), batch=64)
+    # Its cache takes 768 MiB, or 1,024 in pages.
+    cell = Cell(699, 1, batch=512)
     with pytest.raises(RuntimeError, match="out of memory"):
         on_standins(open_batch, deep, cell, None, **host)
     assert on_standins(open_batch, deep, cell, cell, **host) == 2
@@ -178,8 +178,8 @@ def test_room_that_no_split_has_is_given_up(on_standins, deep):
 
 def open_batch(folder, cell, room_for):
     """Gives the number of GPUs in use."""
-    engine = load(folder, context=256, room_for=room_for)
-    assert engine._cache.max_seq_len == 256
+    engine = load(folder, context=768, room_for=room_for)
+    assert engine._cache.max_seq_len == 768
     engine.open_batch(cell.batch, cell.length)
     return len(engine.info.gpus)
 

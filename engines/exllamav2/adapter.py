@@ -194,6 +194,12 @@ class ExLlamaEngine:
         return time.perf_counter() - started
 
     def open_batch(self, streams: int, length: int) -> Batch:
+        if length > self.info.context:
+            # A sliding window can cap the context that was asked for, and the RoPE table ends there.
+            raise BadInput(
+                f"A stream needs {length:,} tokens of context, and the model loaded with "
+                f"{self.info.context:,}. Shorten the cell."
+            )
         rows = self._model.config.max_input_len
         if streams > rows:
             # The library would cut the step into chunks of no tokens.
