@@ -215,6 +215,8 @@ class Predictor:
         )  # fmt: skip
         if not fits:
             return Prediction(*facts, notes=(obstacle,) if obstacle else ())
+        if job.engine == "exllamav2" and self._bits >= 15:
+            card = card.with_fp32_sums  # Its unquantized products are torch's.
         constants = constants_for(card, job.engine)
         scale = calibrate(measured, constants, card, card.bandwidth or _CPU_BANDWIDTH)
         if not scale.runs and not card.bandwidth:

@@ -95,6 +95,15 @@ def test_what_a_prediction_says_fits_does(name, device, count, context, batch, t
         assert fits[0] and (not fits[1] or longest == DESIGNS[name].context)
 
 
+def test_only_fp16_on_exllamav2_prefills_at_the_rate_of_fp32_sums():
+    geforce = card("RTX 4090")
+    unhalved = replace(geforce, fp16_fp32_accumulate=geforce.fp16)
+    for quant, engine in (("F16", "exllamav2"), ("Q8_0", "exllamav2"), ("F16", "llamacpp")):
+        predictor = Predictor(read_outline(f"llama-3-8b:{quant}").shape, quant, Job(engine=engine))
+        slow, fast = (predictor.predict(each).prefill.tok_s for each in (geforce, unhalved))
+        assert (slow < fast) == ((quant, engine) == ("F16", "exllamav2"))
+
+
 def test_a_layer_split_adds_memory_and_tensor_parallelism_speed():
     one, layers, tensors = (
         predicted("llama-3-8b", "A6000", n, tensor_parallel=tp)
