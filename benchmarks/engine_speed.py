@@ -19,8 +19,8 @@ from benchmarks.contenders import (
 )
 from benchmarks.race_speed import demo_ratio, scoring_ratios
 from benchmarks.ratios import Result, against, median_ratio
-from gputop_llm.models.gguf_header import read_gguf
-from gputop_llm.models.gguf_shape import gguf_shape
+from gputop_llm.models.formats.gguf_header import read_gguf
+from gputop_llm.models.formats.gguf_shape import gguf_shape
 
 TOKENS = 24
 VERDICT_TURNS = 8

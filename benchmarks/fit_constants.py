@@ -1,7 +1,7 @@
 """Fits the estimator's constants, and judges them with each GPU left out of the fit that predicts it.
 
 Usage: python -m benchmarks.fit_constants MAY_2024.csv CURRENT.csv [--write]
-It exits with 1 if a target is missed. --write renews core/speed_constants.py.
+It exits with 1 if a target is missed. --write renews core/fit/speed_constants.py.
 """
 
 import argparse
@@ -15,10 +15,10 @@ import numpy as np
 from scipy.optimize import least_squares
 
 from benchmarks.published import Row, read_table, shape_of
-from gputop_llm.core.calibration import Calibration, Measurement, calibrate
-from gputop_llm.core.estimate import Constants, Decode, Prefill
-from gputop_llm.core.footprint import Job
-from gputop_llm.core.prediction import Predictor, constants_for
+from gputop_llm.core.fit.calibration import Calibration, Measurement, calibrate
+from gputop_llm.core.fit.estimate import Constants, Decode, Prefill
+from gputop_llm.core.fit.footprint import Job
+from gputop_llm.core.fit.prediction import Predictor, constants_for
 
 # No kernel reads its weights at more than this share of the nominal bandwidth.
 _BEST_EFFICIENCY = 0.96
@@ -223,10 +223,10 @@ def fits_wrongly(rows: Sequence[Row]) -> list[Row]:
 
 
 def write(table: Table, overlap: float, calibrated: float) -> None:
-    file = Path(__file__).parents[1] / "core/speed_constants.py"
+    file = Path(__file__).parents[1] / "core/fit/speed_constants.py"
     file.write_text(
         '"""Written by benchmarks/fit_constants.py. docs/fit.md gives the evidence."""\n\n'
-        "from gputop_llm.core.estimate import Constants, Decode, Prefill\n\n"
+        "from gputop_llm.core.fit.estimate import Constants, Decode, Prefill\n\n"
         f"CONSTANTS = {table}\nPIPELINE_OVERLAP = {overlap}\n"
         f"CALIBRATED_RANGE = {calibrated}\n"
     )

@@ -6,8 +6,8 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from gputop_llm.core.cards import Card, find_by_name
 from gputop_llm.core.errors import BadInput
+from gputop_llm.core.fit.cards import Card, find_by_name
 from gputop_llm.core.model import ModelInfo, Placement, Rates, Roofs
 from gputop_llm.core.shape import ModelShape
 from gputop_llm.models.built_in import DESIGNS, Design, built_in_name, design_header

@@ -10,8 +10,8 @@ from collections import Counter
 from pathlib import Path
 
 from benchmarks.published import Row, on_card, read_table, shape_of
+from gputop_llm.core.roofline.verdict import Roofline, Verdict, from_counting
 from gputop_llm.core.units import percent
-from gputop_llm.core.verdict import Roofline, Verdict, from_counting
 
 _EXPECTED = {"decode": "memory", "prefill": "compute"}
 

@@ -16,7 +16,7 @@ from benchmarks.terminal import Terminal
 from gputop_llm.cli.race_plan import built_in_text
 from gputop_llm.core import events as ev
 from gputop_llm.core.commands import Load, Score
-from gputop_llm.engines.client import WorkerClient
+from gputop_llm.engines.process.client import WorkerClient
 
 ROOT = Path(__file__).parents[1]
 

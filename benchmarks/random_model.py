@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from safetensors.numpy import save_file
 
-from gputop_llm.models.exl2_packing import GROUP, Array, pack_bits, pack_matrix
+from gputop_llm.models.conversion.exl2_packing import GROUP, Array, pack_bits, pack_matrix
 
 Tensors = dict[str, Array]
 # A calibrated EXL2 matrix has up to three widths, the widest first.

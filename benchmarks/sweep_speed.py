@@ -19,7 +19,7 @@ from gputop_llm.core import events as ev
 from gputop_llm.core.commands import Load, Measure, Sampling, Settings
 from gputop_llm.core.sweep import Cell
 from gputop_llm.core.trial import Trial
-from gputop_llm.engines.client import WorkerClient
+from gputop_llm.engines.process.client import WorkerClient
 
 _PROMPT_TOKENS, _GEN_TOKENS = 16, 8
 # A child's peak starts from its parent's, so the parent here is a bare interpreter.

@@ -17,9 +17,9 @@ from gputop_llm.cli.journal import Journal
 from gputop_llm.cli.output import EXIT_FAILED, EXIT_INTERRUPTED, EXIT_USAGE, StatusLine, print_json, say
 from gputop_llm.cli.server_options import add_server
 from gputop_llm.core import events as ev
-from gputop_llm.core.bench import NOT_RUN, BenchSnapshot
-from gputop_llm.core.bench_report import doing, time_left
 from gputop_llm.core.display import Display
+from gputop_llm.core.folds.bench import NOT_RUN, BenchSnapshot
+from gputop_llm.reports.words.bench import doing, time_left
 
 _EPILOG = """\
 With no list, the sweep is sized to take about a minute. With lists, every combination is measured.

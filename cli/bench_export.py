@@ -5,11 +5,11 @@ import msgspec
 from gputop_llm.cli.export import csv_text, markdown_inline, markdown_table
 from gputop_llm.cli.output import aligned, json_text
 from gputop_llm.cli.run_json import Json, model_json
-from gputop_llm.core import bench_report as report
-from gputop_llm.core.bench import BenchSnapshot
-from gputop_llm.core.bench_row import PhaseResult, Row
+from gputop_llm.core.folds.bench import BenchSnapshot
+from gputop_llm.core.folds.bench_row import PhaseResult, Row
 from gputop_llm.core.sweep import Limits
 from gputop_llm.core.text import one_line
+from gputop_llm.reports.words import bench as report
 
 SUFFIXES = (".json", ".csv", ".md")
 

@@ -14,12 +14,12 @@ from gputop_llm.cli.journal import Journal
 from gputop_llm.cli.measurements import remember
 from gputop_llm.cli.output import now_text, program_version
 from gputop_llm.core import events as ev
-from gputop_llm.core.bench import BenchSnapshot, BenchState
-from gputop_llm.core.bench_report import measurements
 from gputop_llm.core.commands import Load, Measure
+from gputop_llm.core.folds.bench import BenchSnapshot, BenchState
 from gputop_llm.core.model import ModelInfo
 from gputop_llm.core.sweep import LONG_BASE, Cell, Pace, default_cells
-from gputop_llm.engines.client import WorkerClient
+from gputop_llm.engines.process.client import WorkerClient
+from gputop_llm.reports.words.bench import measurements
 
 _PILOT = Cell(8, 8)
 # A short prompt is read little faster than it is written, so a quick model gets a longer pilot too.

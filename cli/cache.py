@@ -6,7 +6,7 @@ import sys
 from gputop_llm.cli import options
 from gputop_llm.cli.output import print_json, say
 from gputop_llm.core.units import counted, decimal
-from gputop_llm.models.derived import derived_files, derived_folder, remove_derived
+from gputop_llm.models.conversion.derived import derived_files, derived_folder, remove_derived
 
 _EPILOG = "Downloads are in the Hugging Face cache, which `hf cache` manages; this never touches them."
 

@@ -8,11 +8,11 @@ import msgspec
 from gputop_llm.cli import options
 from gputop_llm.cli.output import EXIT_FAILED, aligned, print_json, say
 from gputop_llm.cli.saved_results import read_result
-from gputop_llm.core.bench_report import setting_text
 from gputop_llm.core.comparison import Difference, Result, differences, setup_changes
 from gputop_llm.core.errors import BadInput
 from gputop_llm.core.text import one_line
 from gputop_llm.core.units import MISSING, counted, number
+from gputop_llm.reports.words.bench import setting_text
 
 _EPILOG = """\
 Each file is the JSON or the recording of a bench, a run or a race.

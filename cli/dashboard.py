@@ -77,7 +77,7 @@ def main(args: argparse.Namespace) -> int:
 
 def _choose_model(args: argparse.Namespace) -> None:
     from gputop_llm.core.commands import SUGGESTED
-    from gputop_llm.engines.provision import suggested_model
+    from gputop_llm.engines.setup.provision import suggested_model
 
     args.model = SUGGESTED if args.engine == "llamacpp" else suggested_model()
     args.fallback = SUGGESTED if args.model != SUGGESTED else None

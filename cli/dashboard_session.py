@@ -21,10 +21,10 @@ if TYPE_CHECKING:
     from gputop_llm.cli.bench_session import BenchSession
     from gputop_llm.cli.job import Job
     from gputop_llm.cli.race_session import RaceSession
-    from gputop_llm.core.cards import Card
     from gputop_llm.core.commands import Load
-    from gputop_llm.core.fit_report import FitReport
+    from gputop_llm.core.fit.cards import Card
     from gputop_llm.models.outline import Outline
+    from gputop_llm.reports.words.fit import FitReport
 
 
 def _parse(command: str, add_options: Callable[[options.Parser], None], arguments: str) -> argparse.Namespace:
@@ -53,7 +53,7 @@ class DashboardSession(Session):
         )
         self.has_fleet = False
         if sources := fleet_sources(args):
-            from gputop_llm.sensors.fleet import poll_fleet
+            from gputop_llm.sensors.fleets.polling import poll_fleet
 
             self.has_fleet = True
             threading.Thread(
@@ -124,7 +124,7 @@ class DashboardSession(Session):
         server = (
             named if self._args.model in (None, model) else replace(named, model=None, shape=None, pid=None)
         )
-        load = replace(self._job_load, server=replace(server, watch="patiently"), check_room=True)
+        load = replace(self._job_load, server=replace(server, watch="continuously"), check_room=True)
         if model == self._args.model:
             load = replace(load, fallback=getattr(self._args, "fallback", None))
         self._load = self._accepted.get(model, load)

@@ -10,8 +10,8 @@ from typing import Any
 from msgspec.structs import replace
 
 from gputop_llm.cli.text_files import read_text_file
-from gputop_llm.core.cards import Card, find_by_name, name_key
 from gputop_llm.core.errors import BadInput
+from gputop_llm.core.fit.cards import Card, find_by_name, name_key
 from gputop_llm.core.text import one_line
 from gputop_llm.sensors.catalogue import NUMBER_COLUMNS
 

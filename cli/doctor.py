@@ -12,7 +12,7 @@ from gputop_llm.core.errors import BadInput
 from gputop_llm.core.events import Progress
 from gputop_llm.core.model import EngineName
 from gputop_llm.core.units import clock
-from gputop_llm.engines.checks import check_engines, check_machine
+from gputop_llm.engines.setup.checks import check_engines, check_machine
 
 _EPILOG = "The exit code is 0 if at least one engine can run, and 1 if none can."
 
@@ -34,7 +34,7 @@ def arguments() -> options.Parser:
 
 def install_engine(engine: EngineName | None, cuda: bool = True, retry: bool = False) -> EngineName:
     """Installs it behind one line of progress on stderr."""
-    from gputop_llm.engines import provision
+    from gputop_llm.engines.setup import provision
 
     status, started = StatusLine(), time.monotonic()
 

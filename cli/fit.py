@@ -11,15 +11,15 @@ from gputop_llm.cli import options
 from gputop_llm.cli.fit_plan import add_fit_options, predict
 from gputop_llm.cli.output import aligned, print_json, say
 from gputop_llm.cli.server_options import add_server
-from gputop_llm.core import fit_report as words
 from gputop_llm.core.errors import BadInput, Problem
-from gputop_llm.core.fit_report import FitReport
-from gputop_llm.core.prediction import Prediction, Rate
+from gputop_llm.core.fit.prediction import Prediction, Rate
 from gputop_llm.core.text import one_line
 from gputop_llm.core.units import MISSING, gib, whole
 from gputop_llm.models.built_in import DESIGNS
 from gputop_llm.models.outline import Outline, read_outline
 from gputop_llm.models.spec import names_a_server
+from gputop_llm.reports.words import fit as words
+from gputop_llm.reports.words.fit import FitReport
 
 _WIDTH = 80
 _EPILOG = f"""\
@@ -38,7 +38,7 @@ def _served_outline(args: argparse.Namespace, model: str) -> Outline:
     from gputop_llm.cli.server_options import server_options
     from gputop_llm.core import events as ev
     from gputop_llm.core.commands import Load
-    from gputop_llm.engines.client import WorkerClient
+    from gputop_llm.engines.process.client import WorkerClient
 
     events: SimpleQueue[ev.Event] = SimpleQueue()
     worker = WorkerClient(Load(model, measure="never", server=server_options(args)), events.put)

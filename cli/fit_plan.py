@@ -10,16 +10,16 @@ from msgspec.structs import replace
 from gputop_llm.cli import options
 from gputop_llm.cli.measurements import measurements_in, stored_measurements
 from gputop_llm.cli.settings import config_dir
-from gputop_llm.core.calibration import Measurement
-from gputop_llm.core.cards import Card, find_by_name
 from gputop_llm.core.commands import DEFAULT_CONTEXT
 from gputop_llm.core.errors import BadInput, Problem
-from gputop_llm.core.fit_report import FitReport
-from gputop_llm.core.footprint import MOST_CARDS, FitEngine, Job
-from gputop_llm.core.prediction import Predictor, Tariff
+from gputop_llm.core.fit.calibration import Measurement
+from gputop_llm.core.fit.cards import Card, find_by_name
+from gputop_llm.core.fit.footprint import MOST_CARDS, FitEngine, Job
+from gputop_llm.core.fit.prediction import Predictor, RunningCosts
 from gputop_llm.core.sweep import MOST_STREAMS
 from gputop_llm.models.built_in import DESIGNS, built_in_name
 from gputop_llm.models.outline import Outline
+from gputop_llm.reports.words.fit import FitReport
 from gputop_llm.sensors.catalogue import cards
 from gputop_llm.sensors.own_devices import own_cards
 
@@ -104,14 +104,14 @@ def add_fit_options(parser: options.Parser) -> None:
     add(
         "--electricity",
         type=options.within(float, 0, 100),
-        default=Tariff().usd_per_kwh,
+        default=RunningCosts().usd_per_kwh,
         metavar="N",
         help="per kWh (default: 0.15)",
     )
     add(
         "--years",
         type=options.within(float, 0.01, 100),
-        default=Tariff().years,
+        default=RunningCosts().years,
         metavar="N",
         help="that a card serves (default: 3)",
     )
@@ -223,5 +223,10 @@ def predict(
         for predictor, each in zip(predictors, jobs, strict=True)
     )
     return FitReport(
-        outlines[0].name, shape.parameters, job, Tariff(args.electricity, args.years), rows, tuple(notes)
+        outlines[0].name,
+        shape.parameters,
+        job,
+        RunningCosts(args.electricity, args.years),
+        rows,
+        tuple(notes),
     )

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 from gputop_llm.cli.gpu_report import gpu_json
 from gputop_llm.cli.output import EXIT_FAILED, aligned, print_json, say
 from gputop_llm.core.fleet import Fleet, FleetState
-from gputop_llm.core.fleet_text import COLUMNS, age_text, lacking, summary
+from gputop_llm.reports.words.fleet import COLUMNS, age_text, lacking, summary
 
 if TYPE_CHECKING:
-    from gputop_llm.sensors.fleet import Sources
+    from gputop_llm.sensors.fleets.polling import Sources
 
 
 def fleet_json(fleet: Fleet, now: float) -> dict[str, object]:
@@ -22,7 +22,7 @@ def fleet_json(fleet: Fleet, now: float) -> dict[str, object]:
 
 
 def report_fleet(sources: "Sources", as_json: bool) -> int:
-    from gputop_llm.sensors.fleet import poll_fleet
+    from gputop_llm.sensors.fleets.polling import poll_fleet
 
     state, once = FleetState(), threading.Event()
     once.set()

@@ -5,10 +5,10 @@ import sys
 import msgspec
 
 from gputop_llm.cli.output import print_rows, say
-from gputop_llm.core.device_text import gpu_details, gpu_name, memory_text, power_text
 from gputop_llm.core.events import Sample
 from gputop_llm.core.readings import Gpu
 from gputop_llm.core.units import counted, whole
+from gputop_llm.reports.words.devices import gpu_details, gpu_name, memory_text, power_text
 
 
 def gpu_json(gpu: Gpu) -> dict[str, object]:

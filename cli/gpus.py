@@ -29,7 +29,7 @@ def main(args: argparse.Namespace) -> int:
         from gputop_llm.cli.fleet_report import report_fleet
 
         return report_fleet(sources, args.json)
-    from gputop_llm.sensors.gpm import prime
+    from gputop_llm.sensors.nvidia.gpm import prime
 
     gc.disable()  # Nothing here makes garbage, and the process ends at once.
     prime()  # Activity needs two samples some way apart, so the other imports come between them.

@@ -11,7 +11,7 @@ from gputop_llm.cli.journal import Journal
 from gputop_llm.core import events as ev
 from gputop_llm.core.commands import Command, Load
 from gputop_llm.core.sweep import Cell
-from gputop_llm.engines.client import WorkerClient
+from gputop_llm.engines.process.client import WorkerClient
 from gputop_llm.sensors.sampler import Sampler
 
 _INTERVAL_S = 0.25

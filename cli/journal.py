@@ -20,7 +20,7 @@ from gputop_llm.cli.recording import FORMAT, VERSION, CommandName, Header, witho
 from gputop_llm.cli.text_files import user_path
 from gputop_llm.core import events as ev
 from gputop_llm.core.errors import BadInput, LateProblem, Problem
-from gputop_llm.engines.protocol import encode
+from gputop_llm.engines.process.protocol import encode
 
 # Writes are gathered for this long, so that a fast stream costs few system calls.
 _GATHER_S = 0.05

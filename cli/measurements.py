@@ -6,8 +6,8 @@ from typing import Any
 
 import msgspec
 
-from gputop_llm.core.calibration import Measurement
 from gputop_llm.core.errors import BadInput
+from gputop_llm.core.fit.calibration import Measurement
 from gputop_llm.models.storage import locked, state_dir, writing
 
 VERSION = 1

@@ -5,12 +5,12 @@ import time
 
 from gputop_llm.cli.recording import IMPOSSIBLE, Recording
 from gputop_llm.core import events as ev
-from gputop_llm.core.bench import BenchSnapshot
 from gputop_llm.core.errors import Problem
+from gputop_llm.core.folds.bench import BenchSnapshot
+from gputop_llm.core.folds.race import RaceSnapshot
+from gputop_llm.core.folds.replay import ReplayState, View
+from gputop_llm.core.folds.state import Snapshot
 from gputop_llm.core.playback import Playback
-from gputop_llm.core.race import RaceSnapshot
-from gputop_llm.core.sitting import Sitting, View
-from gputop_llm.core.state import Snapshot
 
 SLOWEST, FASTEST = 1 / 16, 4096
 _TICK_S = 0.05
@@ -23,7 +23,7 @@ class Player:
         self._length = end_t - self._start_t
         command = recording.header.command
         self._first_view: View = "dashboard" if command == "run" else command
-        self._sitting = Sitting(self._first_view)
+        self._state = ReplayState(self._first_view)
         self._lock = threading.Lock()
         self._paused = self._rewind = self._closed = False
         self._damage: str | None = None
@@ -49,21 +49,21 @@ class Player:
             None if header.text else "no text",
         )
         return Playback(
-            header.date, self._sitting.view, position, self._length, self._speed, self._paused,
+            header.date, self._state.view, position, self._length, self._speed, self._paused,
             self._rewind or position - self._reached > 1 + self._speed, tuple(filter(None, notes)),
         )  # fmt: skip
 
     def snapshot(self) -> Snapshot:
         with self._lock:
-            return self._sitting.state.snapshot()
+            return self._state.state.snapshot()
 
     def race(self) -> RaceSnapshot:
         with self._lock:
-            return self._sitting.race.snapshot()
+            return self._state.race.snapshot()
 
     def bench(self) -> BenchSnapshot:
         with self._lock:
-            return self._sitting.bench.snapshot()
+            return self._state.bench.snapshot()
 
     def toggle(self) -> None:
         """At the end, play again."""
@@ -87,7 +87,7 @@ class Player:
     def _play(self) -> None:
         while not self._closed:
             with self._lock:
-                self._sitting, self._reached, self._rewind = Sitting(self._first_view), 0, False
+                self._state, self._reached, self._rewind = ReplayState(self._first_view), 0, False
             try:
                 for event in self._recording.events():
                     if not self._apply_when_due(event):
@@ -95,12 +95,12 @@ class Player:
             except Problem as problem:
                 self._damage = str(problem)
             except IMPOSSIBLE:
-                self._damage, self._sitting = str(self._recording.impossible()), Sitting(self._first_view)
+                self._damage, self._state = str(self._recording.impossible()), ReplayState(self._first_view)
             with self._lock:
                 if not self._rewind:
                     self._reached = self._length
-                    if self._sitting.ended is None:
-                        self._sitting.cut(self._start_t + self._length)
+                    if self._state.ended is None:
+                        self._state.cut(self._start_t + self._length)
             while not self._closed and not self._rewind:
                 time.sleep(_TICK_S)
 
@@ -111,7 +111,7 @@ class Player:
                 position = self._position()
                 self._reached = max(self._reached, min(due, position))
                 if due <= position:
-                    self._sitting.apply(event)
+                    self._state.apply(event)
                     return True
             time.sleep(_TICK_S)
         return False

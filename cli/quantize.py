@@ -33,7 +33,7 @@ def arguments() -> options.Parser:
 
 
 def main(args: argparse.Namespace) -> int:
-    from gputop_llm.engines import lifetime
+    from gputop_llm.engines.process import lifetime
     from gputop_llm.engines.quantizing import quantize_model
 
     status = StatusLine()

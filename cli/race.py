@@ -17,7 +17,7 @@ from gputop_llm.cli.race_session import RaceSession
 from gputop_llm.cli.server_options import add_server
 from gputop_llm.core import events as ev
 from gputop_llm.core.display import Display
-from gputop_llm.core.race import RaceSnapshot
+from gputop_llm.core.folds.race import RaceSnapshot
 
 _EPILOG = """\
 In a race, sampling is greedy unless --temperature is given, and --max-tokens is 128.

@@ -5,12 +5,12 @@ import msgspec
 from gputop_llm.cli.export import markdown_fenced, markdown_inline, markdown_table
 from gputop_llm.cli.output import aligned, json_text
 from gputop_llm.cli.run_json import Json, run_json
+from gputop_llm.core.folds.race import Lane, RaceSnapshot
 from gputop_llm.core.model import ENGINE_TITLES
 from gputop_llm.core.quality import Quality
-from gputop_llm.core.race import Lane, RaceSnapshot
-from gputop_llm.core.race_report import LEGEND, columns, conclusion, damage_notes, rounding_mark
 from gputop_llm.core.text import one_line, printable
 from gputop_llm.core.units import decimal
+from gputop_llm.reports.words.race import LEGEND, columns, conclusion, damage_notes, rounding_mark
 
 SUFFIXES = (".json", ".md", ".svg")
 

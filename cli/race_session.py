@@ -15,8 +15,8 @@ from gputop_llm.cli.race_export import race_file
 from gputop_llm.cli.race_plan import RacePlan
 from gputop_llm.core import events as ev
 from gputop_llm.core.commands import Compare, Generate, Score
-from gputop_llm.core.race import RaceSnapshot, RaceState
-from gputop_llm.engines.client import WorkerClient
+from gputop_llm.core.folds.race import RaceSnapshot, RaceState
+from gputop_llm.engines.process.client import WorkerClient
 from gputop_llm.models.storage import cache_dir
 
 

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from gputop_llm.cli.text_files import encoding_of, opened
 from gputop_llm.core import events as ev
 from gputop_llm.core.errors import BadInput
-from gputop_llm.engines.protocol import decode_event
+from gputop_llm.engines.process.protocol import decode_event
 
 FORMAT, VERSION = "gputop-llm recording", 1
 MAX_LINE = 64 * 2**20

@@ -14,7 +14,7 @@ from gputop_llm.cli.race_export import race_text
 from gputop_llm.cli.recording import IMPOSSIBLE, Header, Recording
 from gputop_llm.cli.replay_json import folded, replay_json
 from gputop_llm.cli.run_text import print_figures
-from gputop_llm.core.sitting import Sitting
+from gputop_llm.core.folds.replay import ReplayState
 from gputop_llm.core.text import one_line
 
 _EPILOG = """\
@@ -26,7 +26,7 @@ examples:
 """
 
 
-def _print(header: Header, sitting: Sitting) -> None:
+def _print(header: Header, sitting: ReplayState) -> None:
     snapshot, race, bench = sitting.state.snapshot(), sitting.race.snapshot(), sitting.bench.snapshot()
     say(one_line(f"Replay of a {header.command} recorded {header.date}"))
     if header.command == "dashboard" and snapshot.sample:

@@ -7,13 +7,13 @@ from gputop_llm.cli.race_export import race_json
 from gputop_llm.cli.recording import Header, Recording
 from gputop_llm.cli.run_json import Json, run_json
 from gputop_llm.cli.server_report import traffic_json
-from gputop_llm.core.sitting import Sitting
-from gputop_llm.core.state import Snapshot
+from gputop_llm.core.folds.replay import ReplayState
+from gputop_llm.core.folds.state import Snapshot
 
 
-def folded(recording: Recording) -> tuple[Sitting, bool]:
+def folded(recording: Recording) -> tuple[ReplayState, bool]:
     """And whether the recording was cut short."""
-    sitting, t = Sitting(), 0.0
+    sitting, t = ReplayState(), 0.0
     for event in recording.events():
         sitting.apply(event)
         t = event.t
@@ -32,7 +32,7 @@ def _blank_text(result: Json) -> None:
                 _blank_text(part)
 
 
-def _dashboard(sitting: Sitting) -> Json:
+def _dashboard(sitting: ReplayState) -> Json:
     snapshot, race, bench = sitting.state.snapshot(), sitting.race.snapshot(), sitting.bench.snapshot()
     runs = [*snapshot.runs, *([snapshot.run] if snapshot.run and not snapshot.run.finish_reason else [])]
     return sample_json(snapshot.sample) | {
@@ -44,7 +44,7 @@ def _dashboard(sitting: Sitting) -> Json:
     }
 
 
-def replay_json(header: Header, sitting: Sitting, cut_short: bool) -> Json:
+def replay_json(header: Header, sitting: ReplayState, cut_short: bool) -> Json:
     match header.command:
         case "run":
             snapshot = sitting.state.snapshot()

@@ -17,7 +17,7 @@ from gputop_llm.cli.server_options import add_server
 from gputop_llm.cli.session import Session
 from gputop_llm.core import events as ev
 from gputop_llm.core.errors import BadInput
-from gputop_llm.core.state import Snapshot
+from gputop_llm.core.folds.state import Snapshot
 from gputop_llm.core.text import printable
 
 # Short enough that a one-second run still has a power figure.

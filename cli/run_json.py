@@ -3,14 +3,14 @@
 import msgspec
 
 from gputop_llm.cli.gpu_report import gpu_json
-from gputop_llm.core.advice import above_roof, advice, causes
-from gputop_llm.core.explain import explain
-from gputop_llm.core.memory import memory_use
+from gputop_llm.core.folds.memory import memory_use
+from gputop_llm.core.folds.probe import read_probe
+from gputop_llm.core.folds.run import Phase, Run
+from gputop_llm.core.folds.state import Snapshot
 from gputop_llm.core.model import CPU, ELSEWHERE, ModelInfo, Placement
-from gputop_llm.core.probe import read_probe
-from gputop_llm.core.run import Phase, Run
-from gputop_llm.core.state import Snapshot
-from gputop_llm.core.work import Part
+from gputop_llm.core.roofline.work import Part
+from gputop_llm.reports.words.advice import above_roof, advice, causes
+from gputop_llm.reports.words.explain import explain
 
 Json = dict[str, object]
 

@@ -4,14 +4,14 @@ import math
 import sys
 
 from gputop_llm.cli.output import print_rows, say
-from gputop_llm.core.advice import above_roof, advice
 from gputop_llm.core.events import ProbeStep
-from gputop_llm.core.explain import counters_line, evidence, explain, servers_line
+from gputop_llm.core.folds.probe import read_probe
+from gputop_llm.core.folds.run import Phase, Run
 from gputop_llm.core.model import ENGINE_TITLES
-from gputop_llm.core.probe import read_probe
-from gputop_llm.core.run import Phase, Run
+from gputop_llm.core.roofline.verdict import label
 from gputop_llm.core.units import binary, counted, duration, number, out_of, percent, whole
-from gputop_llm.core.verdict import label
+from gputop_llm.reports.words.advice import above_roof, advice
+from gputop_llm.reports.words.explain import counters_line, evidence, explain, servers_line
 
 _PROBE_BAR = 36
 

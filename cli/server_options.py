@@ -9,7 +9,7 @@ from gputop_llm.core.errors import BadInput
 
 if TYPE_CHECKING:
     from gputop_llm.core.commands import ServerOptions
-    from gputop_llm.sensors.fleet import Sources
+    from gputop_llm.sensors.fleets.polling import Sources
 
 METRICS_KEY_VARIABLE = "GPUTOP_LLM_METRICS_KEY"
 
@@ -94,7 +94,7 @@ def fleet_sources(args: argparse.Namespace) -> "Sources | None":
     if not args.dcgm and not args.prometheus:
         return None
     from gputop_llm.core.address import parse_address
-    from gputop_llm.sensors.fleet import Sources
+    from gputop_llm.sensors.fleets.polling import Sources
 
     key = os.environ.get(METRICS_KEY_VARIABLE)
     exporters, prometheus = (

@@ -13,13 +13,13 @@ from gputop_llm.cli.output import print_json, print_rows
 from gputop_llm.cli.run_json import Json, model_json
 from gputop_llm.cli.session import Session
 from gputop_llm.core import events as ev
-from gputop_llm.core.advice import no_verdict
 from gputop_llm.core.errors import BadInput, Problem
+from gputop_llm.core.folds.state import Snapshot
+from gputop_llm.core.folds.traffic import batch_text, figures
 from gputop_llm.core.model import ENGINE_TITLES
-from gputop_llm.core.state import Snapshot
-from gputop_llm.core.traffic import batch_text, figures
+from gputop_llm.core.roofline.verdict import Verdict, label
 from gputop_llm.core.units import percent
-from gputop_llm.core.verdict import Verdict, label
+from gputop_llm.reports.words.advice import no_verdict
 
 
 def traffic_json(snapshot: Snapshot) -> Json | None:

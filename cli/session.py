@@ -11,11 +11,11 @@ from msgspec.structs import replace
 from gputop_llm.cli.journal import Journal
 from gputop_llm.core import events as ev
 from gputop_llm.core.commands import Cancel, Command, Generate, Load, Probe, Settings
-from gputop_llm.core.state import Snapshot, State
+from gputop_llm.core.folds.state import Snapshot, State
 from gputop_llm.sensors.sampler import Sampler
 
 if TYPE_CHECKING:
-    from gputop_llm.engines.client import WorkerClient
+    from gputop_llm.engines.process.client import WorkerClient
 
 _Self = TypeVar("_Self", bound="Session")
 
@@ -72,7 +72,7 @@ class Session:
             return self._state.snapshot()
 
     def load(self, model: str) -> None:
-        from gputop_llm.engines.client import WorkerClient  # A monitor starts sooner without it.
+        from gputop_llm.engines.process.client import WorkerClient  # A monitor starts sooner without it.
 
         with self._lock:
             self._close_worker()

@@ -25,8 +25,8 @@ class ServerOptions(Struct, frozen=True, omit_defaults=True):
     pid: int | None = None
     ca_file: str | None = None
     timeout_s: float = 300
-    watch: Literal["once", "patiently"] | None = None
-    """Poll its counters; patiently also waits for a server that is not up yet."""
+    watch: Literal["once", "continuously", "patiently"] | None = None
+    """Poll its counters. Continuously, or by its older name, also waits for a server that is not up yet."""
 
 
 class Load(Struct, frozen=True, tag=True):

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from gputop_llm.core.race_report import LEAST_NOISE
+from gputop_llm.reports.words.race import LEAST_NOISE
 
 # Student's t for 95%, two-sided, from one degree of freedom on; past these, 2.2 is near enough.
 _T_95 = (12.71, 4.30, 3.18, 2.78, 2.57, 2.45, 2.36, 2.31, 2.26, 2.23)

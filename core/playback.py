@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from gputop_llm.core.sitting import View
+from gputop_llm.core.folds.replay import View
 
 
 class Playback(Struct, frozen=True):

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from msgspec import Struct
 
 from gputop_llm.core.model import Rates
-from gputop_llm.core.verdict import Verdict, from_counters
+from gputop_llm.core.roofline.verdict import Verdict, from_counters
 
 # Below this share of active SMs a GPU is idle, and an idle GPU has no verdict.
 IDLE_SM_PCT = 3.0

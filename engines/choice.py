@@ -9,8 +9,8 @@ from gputop_llm.core.errors import BadInput, Problem
 from gputop_llm.core.model import EngineName
 from gputop_llm.engines.exllamav2 import environment
 from gputop_llm.engines.exllamav2.architecture import objection
-from gputop_llm.engines.installing import LlamaNotInstalled, extra_command
-from gputop_llm.models.folder import ModelFolder
+from gputop_llm.engines.setup.installing import LlamaNotInstalled, extra_command
+from gputop_llm.models.formats.folder import ModelFolder
 from gputop_llm.models.spec import exl2_bits, exl2_name, exl2_width
 
 _USE_GGUF = "Use a GGUF version of the model."

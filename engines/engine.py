@@ -8,7 +8,7 @@ from gputop_llm.core.commands import DEFAULT_CONTEXT, Settings
 from gputop_llm.core.errors import BadInput
 from gputop_llm.core.events import Prefilled, Prefilling, RunEnded, Token
 from gputop_llm.core.model import ModelInfo, Rates
-from gputop_llm.models.chat import ChatTemplate
+from gputop_llm.models.templates.chat import ChatTemplate
 
 Step = Prefilling | Prefilled | Token | RunEnded
 # How many recent tokens the repeat penalty looks at.

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from gputop_llm.core.errors import BadInput, Problem
 from gputop_llm.engines.choice import has_llama
-from gputop_llm.engines.installing import extra_command, install_command
-from gputop_llm.models.folder import ROUND_TO_NEAREST, ModelFolder
+from gputop_llm.engines.setup.installing import extra_command, install_command
+from gputop_llm.models.formats.folder import ROUND_TO_NEAREST, ModelFolder
 from gputop_llm.models.locate import Located, locate
 from gputop_llm.models.outline import local_outline
 from gputop_llm.models.spec import (
@@ -113,7 +113,7 @@ def _move_to_new(partial: Path, out: Path) -> None:
 def _write_exl2(spec: LocalSpec | HubSpec, bits: int, out: Path, report: Report) -> Located:
     if not find_spec("numpy"):
         raise Problem(f"Writing EXL2 needs numpy, which is not installed. Run `{install_command('numpy')}`.")
-    from gputop_llm.models.exl2_writer import Exl2Conversion
+    from gputop_llm.models.conversion.exl2_writer import Exl2Conversion
 
     def plan(folder: ModelFolder | None) -> Exl2Conversion:
         if folder is None:

@@ -3,8 +3,8 @@
 import re
 from typing import NamedTuple
 
-from gputop_llm.models.ggml_types import BY_NAME
-from gputop_llm.models.gguf_header import GgufHeader, GgufTensor
+from gputop_llm.models.formats.ggml_types import BY_NAME
+from gputop_llm.models.formats.gguf_header import GgufHeader, GgufTensor
 
 
 class Design(NamedTuple):

@@ -9,8 +9,8 @@ from huggingface_hub import constants
 
 from gputop_llm.core.errors import BadInput, Problem
 from gputop_llm.core.units import decimal
-from gputop_llm.models.folder import SETTINGS_FILES, ModelFolder
-from gputop_llm.models.gguf_header import split_files
+from gputop_llm.models.formats.folder import SETTINGS_FILES, ModelFolder
+from gputop_llm.models.formats.gguf_header import split_files
 from gputop_llm.models.spec import (
     HubSpec,
     LocalSpec,

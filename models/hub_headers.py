@@ -5,9 +5,9 @@ from pathlib import Path
 
 from gputop_llm.core.errors import BadInput
 from gputop_llm.models import hub
-from gputop_llm.models.folder import ModelFolder
-from gputop_llm.models.gguf_header import GgufHeader, joined, parse_gguf
-from gputop_llm.models.safetensors_header import StoredTensor, header_length, parse_safetensors
+from gputop_llm.models.formats.folder import ModelFolder
+from gputop_llm.models.formats.gguf_header import GgufHeader, joined, parse_gguf
+from gputop_llm.models.formats.safetensors_header import StoredTensor, header_length, parse_safetensors
 from gputop_llm.models.spec import HubSpec
 
 _FIRST_READ, _LAST_READ = 2**18, 2**26

@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from gputop_llm.models.folder import ModelFolder
-from gputop_llm.models.gguf_header import SPLIT_SUFFIX, split_files
+from gputop_llm.models.formats.folder import ModelFolder
+from gputop_llm.models.formats.gguf_header import SPLIT_SUFFIX, split_files
 from gputop_llm.models.hub import Vet, fetch
 from gputop_llm.models.spec import HubSpec, LocalSpec, choose_gguf, match_gguf, model_ggufs
 from gputop_llm.models.storage import Report

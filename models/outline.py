@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, NamedTuple
 from gputop_llm.core.errors import BadInput
 from gputop_llm.core.shape import ModelShape
 from gputop_llm.models.built_in import DESIGNS, built_in_name, design_header
-from gputop_llm.models.gguf_header import GgufHeader, read_gguf
-from gputop_llm.models.gguf_shape import gguf_format, gguf_shape
-from gputop_llm.models.quantized_sizes import Resize, parse_quant
+from gputop_llm.models.formats.gguf_header import GgufHeader, read_gguf
+from gputop_llm.models.formats.gguf_shape import gguf_format, gguf_shape
+from gputop_llm.models.formats.quantized_sizes import Resize, parse_quant
 from gputop_llm.models.spec import HubSpec, LocalSpec, parse_spec
 
 if TYPE_CHECKING:
-    from gputop_llm.models.folder import ModelFolder
+    from gputop_llm.models.formats.folder import ModelFolder
 
 
 class Outline(NamedTuple):
@@ -38,7 +38,7 @@ def outline_of(name: str, headers: "GgufHeader | ModelFolder", resize: Resize | 
     if isinstance(headers, GgufHeader):
         format_, shape = gguf_format(headers), gguf_shape(headers, resize)
     else:
-        from gputop_llm.models.folder_shape import folder_shape
+        from gputop_llm.models.formats.folder_shape import folder_shape
 
         format_, shape = headers.stored_format, folder_shape(headers, resize)
     if shape is None or not shape.multiplied.bytes or not shape.multiplied.matrix_parameters:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from gputop_llm.core.address import is_address
 from gputop_llm.core.errors import BadInput
-from gputop_llm.models.gguf_header import SPLIT_SUFFIX
+from gputop_llm.models.formats.gguf_header import SPLIT_SUFFIX
 
 _HUB_ID = re.compile(r"([A-Za-z0-9][\w.-]*/\w[\w.-]*)(?:@([\w./+-]+))?", re.ASCII)
 _HUB_PAGE = re.compile(r"(?:https?://)?(?:huggingface\.co|hf\.co)/([^/]+/[^/]+?)(?:/tree/(.+?))?/?")

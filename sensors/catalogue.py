@@ -5,7 +5,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from gputop_llm.core.cards import Card
+from gputop_llm.core.fit.cards import Card
 from gputop_llm.core.model import Rates
 from gputop_llm.core.readings import Gpu
 from gputop_llm.core.units import GIB

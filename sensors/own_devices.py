@@ -4,10 +4,10 @@ import os
 
 from msgspec.structs import replace
 
-from gputop_llm.core.cards import Card
+from gputop_llm.core.fit.cards import Card
 from gputop_llm.sensors.catalogue import find_card
 from gputop_llm.sensors.host import cpu_name
-from gputop_llm.sensors.nvml import Nvml
+from gputop_llm.sensors.nvidia.nvml import Nvml
 
 
 def own_cards() -> dict[str, Card]:

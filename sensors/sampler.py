@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from gputop_llm.core.events import Sample
 from gputop_llm.sensors.host import HostSensor
-from gputop_llm.sensors.nvml import Nvml
+from gputop_llm.sensors.nvidia.nvml import Nvml
 
 # After this, the host is shown without the GPUs until the driver answers.
 _FIRST_ANSWER_S = 1.0

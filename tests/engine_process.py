@@ -37,7 +37,7 @@ def call(function, arguments, variables):
 
 
 def load(folder, **options):
-    from gputop_llm.engines.loading import load_model
+    from gputop_llm.engines.local.loading import load_model
 
     defaults = {"engine": "exllamav2", "context": 512, "measure": "never"}
     return load_model(Load(str(folder), **defaults | options), nothing, nothing)

@@ -7,14 +7,14 @@ from msgspec.structs import replace
 from benchmarks.published import on_card, shape_of
 from gputop_llm.cli.dashboard_session import DashboardSession
 from gputop_llm.core import events as ev
-from gputop_llm.core.bench import BenchState
-from gputop_llm.core.cards import Card
 from gputop_llm.core.commands import Load
 from gputop_llm.core.errors import BadInput
+from gputop_llm.core.fit.cards import Card
+from gputop_llm.core.folds.bench import BenchState
+from gputop_llm.core.folds.race import RaceState
+from gputop_llm.core.folds.state import State
 from gputop_llm.core.quality import Quality, TokenDiff
-from gputop_llm.core.race import RaceState
 from gputop_llm.core.readings import Gpu, GpuProcess, Host
-from gputop_llm.core.state import State
 from gputop_llm.core.sweep import Cell, Limits
 from gputop_llm.core.trial import Stream
 from gputop_llm.models.outline import read_outline

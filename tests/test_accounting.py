@@ -9,12 +9,12 @@ from hypothesis import strategies as st
 
 from benchmarks.published import shape_of
 from gputop_llm.core.errors import BadInput
+from gputop_llm.core.roofline.work import Part
 from gputop_llm.core.shape import Attention, Layer, ModelShape, Weights
-from gputop_llm.core.work import Part
-from gputop_llm.models.folder import ModelFolder
-from gputop_llm.models.folder_shape import folder_shape
-from gputop_llm.models.gguf_header import read_gguf
-from gputop_llm.models.gguf_shape import gguf_shape
+from gputop_llm.models.formats.folder import ModelFolder
+from gputop_llm.models.formats.folder_shape import folder_shape
+from gputop_llm.models.formats.gguf_header import read_gguf
+from gputop_llm.models.formats.gguf_shape import gguf_shape
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ import pytest
 
 from benchmarks import made_up_recording
 from benchmarks.terminal import Terminal
-from gputop_llm.core.ascii import to_ascii
+from gputop_llm.reports.ascii import to_ascii
 from tests.standins.servers import Server, delta, event, script
 from tests.support import PROGRAM, cli, cli_json, run, token_times
 from tests.test_recording import V1

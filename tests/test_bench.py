@@ -16,8 +16,8 @@ from gputop_llm.cli.bench_session import BenchSession
 from gputop_llm.core import events as ev
 from gputop_llm.core.commands import Load, Measure
 from gputop_llm.core.sweep import Cell
-from gputop_llm.engines.loading import load_model
-from gputop_llm.engines.trials import measure_cell
+from gputop_llm.engines.local.loading import load_model
+from gputop_llm.engines.local.trials import measure_cell
 from tests.support import PROGRAM, cli, cli_json
 
 QUICK = ["--measure-roofs", "never", "--bandwidth", 0.5, "--tflops", 0.01]

@@ -6,7 +6,7 @@ from benchmarks.terminal import Terminal
 from gputop_llm.core import events as ev
 from gputop_llm.core.sweep import Cell, Limits
 from gputop_llm.tui.app import GputopApp
-from gputop_llm.tui.bench_screen import BenchScreen
+from gputop_llm.tui.screens.bench import BenchScreen
 from tests.scenes import BenchScene, Scene, model
 from tests.support import PROGRAM, cli_json
 from tests.test_dashboard import HOSTILE, dashboard, screen_text

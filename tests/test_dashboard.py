@@ -12,9 +12,9 @@ from textual import events
 from gputop_llm.core import events as ev
 from gputop_llm.core.text import printable
 from gputop_llm.tui.app import GputopApp
-from gputop_llm.tui.dashboard import Dashboard
-from gputop_llm.tui.plot import plot
-from gputop_llm.tui.wrapping import Wrapper
+from gputop_llm.tui.panels.plot import plot
+from gputop_llm.tui.screens.dashboard import Dashboard
+from gputop_llm.tui.widgets.wrapping import Wrapper
 from tests.scenes import Scene, gpu, model
 
 HOSTILE = "[/bold] [/INST] \x1b]0;x\x07\x9b2J [/"
@@ -245,7 +245,7 @@ def test_a_missing_reading_is_a_gap_in_the_line():
 def test_bad_points_never_reach_plotext():
     code = """
 import resource; resource.setrlimit(resource.RLIMIT_AS, (2**30, 2**30))
-from gputop_llm.tui.plot import plot
+from gputop_llm.tui.panels.plot import plot
 bad = [float("nan"), float("inf"), -float("inf"), 1e300, -1e300, None, 1e6]
 for limits in [(0, 100), (0, 0), (0, float("inf")), (0, float("nan"))]:
     assert len(plot(tuple([*enumerate(bad), *((x, 1) for x in bad)]), 40, 5, (0, 9), limits)) == 5

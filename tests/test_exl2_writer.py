@@ -8,10 +8,10 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from gputop_llm.core.errors import BadInput
-from gputop_llm.models import exl2_packing
-from gputop_llm.models.exl2_packing import pack_matrix, packed_layout
-from gputop_llm.models.exl2_writer import Exl2Conversion
-from gputop_llm.models.folder import ModelFolder
+from gputop_llm.models.conversion import exl2_packing
+from gputop_llm.models.conversion.exl2_packing import pack_matrix, packed_layout
+from gputop_llm.models.conversion.exl2_writer import Exl2Conversion
+from gputop_llm.models.formats.folder import ModelFolder
 
 
 def quiet(*args, **kwargs):

@@ -8,8 +8,8 @@ from benchmarks.gpu_check.bench import wait_until
 from gputop_llm.core.errors import Problem
 from gputop_llm.engines.exllamav2 import environment, toolchain
 from gputop_llm.engines.exllamav2.build import UNITS, building
-from gputop_llm.engines.installing import install_command
-from gputop_llm.engines.machine import Torch
+from gputop_llm.engines.setup.installing import install_command
+from gputop_llm.engines.setup.machine import Torch
 
 
 @pytest.fixture

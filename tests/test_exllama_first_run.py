@@ -13,8 +13,8 @@ from gputop_llm.core.commands import Measure, Sampling
 from gputop_llm.core.errors import BadInput
 from gputop_llm.core.sweep import Cell
 from gputop_llm.engines.engine import peak_memory
-from gputop_llm.engines.probe import probe_steps
-from gputop_llm.engines.trials import measure_cell
+from gputop_llm.engines.local.probe import probe_steps
+from gputop_llm.engines.local.trials import measure_cell
 from tests.engine_process import UNPAGED, generate, load, nothing
 from tests.support import variant
 from tests.tiny_models import SIZES, write_tiny, write_tiny_gemma3
@@ -132,7 +132,7 @@ def test_a_model_that_states_no_length_is_not_held_to_the_librarys_guess(on_stan
 def chosen_contexts(folder):
     from gputop_llm.core.commands import Load
     from gputop_llm.engines.exllamav2.loader import load_folder
-    from gputop_llm.models.folder import ModelFolder
+    from gputop_llm.models.formats.folder import ModelFolder
 
     # Short passes, since only the context matters.
     with mock.patch("exllamav2.ExLlamaV2.load_autosplit", lambda model, *args, **kwargs: model.load()):

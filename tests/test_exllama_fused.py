@@ -5,8 +5,8 @@ import pytest
 import torch
 from safetensors.numpy import load_file
 
-from gputop_llm.models.exl2_writer import Exl2Conversion
-from gputop_llm.models.folder import ModelFolder
+from gputop_llm.models.conversion.exl2_writer import Exl2Conversion
+from gputop_llm.models.formats.folder import ModelFolder
 from tests.engine_process import UNPAGED, decode_and_batch, nothing
 from tests.support import mean_kl
 from tests.tiny_models import VOCABULARY, random_gptq, write_tiny, write_tiny_gemma3

@@ -15,17 +15,18 @@ import pytest
 from gputop_llm.core import events as ev
 from gputop_llm.core.commands import SUGGESTED, Load
 from gputop_llm.core.errors import BadInput, Problem
+from gputop_llm.core.folds.state import State
 from gputop_llm.core.model import Rates
 from gputop_llm.core.readings import Gpu, Host
-from gputop_llm.core.state import State
-from gputop_llm.engines import first_run, pip_runner, provision
 from gputop_llm.engines.exllamav2 import environment, routes
 from gputop_llm.engines.exllamav2.toolchain import Nvcc
-from gputop_llm.engines.installing import LlamaNotInstalled
-from gputop_llm.engines.machine import Cards, Machine, Torch
-from gputop_llm.engines.protocol import Outlet, decode_event
+from gputop_llm.engines.local import first_run
+from gputop_llm.engines.process.protocol import Outlet, decode_event
+from gputop_llm.engines.setup import pip_runner, provision
+from gputop_llm.engines.setup.installing import LlamaNotInstalled
+from gputop_llm.engines.setup.machine import Cards, Machine, Torch
 from gputop_llm.models.default_model import default_model
-from gputop_llm.tui import draw_verdict
+from gputop_llm.tui.panels import draw_verdict
 from tests.support import cli, ends_soon
 
 ADA, VOLTA, PASCAL, BLACKWELL, MAXWELL = (8, 9), (7, 0), (6, 1), (12, 0), (5, 2)
@@ -165,7 +166,7 @@ def test_the_cards_are_read_from_the_driver(monkeypatch, visible, expected):
     monkeypatch.setenv("STANDIN_GPUS", "h100,h100")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
     code = (
-        "import json; from gputop_llm.engines.machine import read_cards; gpus, *rest = read_cards();"
+        "import json; from gputop_llm.engines.setup.machine import read_cards; gpus, *rest = read_cards();"
         "print(json.dumps([[gpu.index for gpu in gpus], *rest]))"
     )
     assert json.loads(subprocess.check_output([sys.executable, "-c", code])) == expected

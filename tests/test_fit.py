@@ -11,14 +11,14 @@ from msgspec.structs import replace
 from benchmarks.contenders import model_file
 from benchmarks.terminal import Terminal
 from gputop_llm.cli.device_files import with_devices
-from gputop_llm.core.calibration import Calibration, Measurement
-from gputop_llm.core.cards import find_by_name
 from gputop_llm.core.errors import BadInput
-from gputop_llm.core.footprint import Job
-from gputop_llm.core.prediction import Predictor, constants_for
+from gputop_llm.core.fit.calibration import Calibration, Measurement
+from gputop_llm.core.fit.cards import find_by_name
+from gputop_llm.core.fit.footprint import Job
+from gputop_llm.core.fit.prediction import Predictor, constants_for
 from gputop_llm.engines.llamacpp.files import gguf_file
 from gputop_llm.models.built_in import DESIGNS
-from gputop_llm.models.ggml_types import FILE_TYPES, TENSOR_TYPES
+from gputop_llm.models.formats.ggml_types import FILE_TYPES, TENSOR_TYPES
 from gputop_llm.models.locate import Located
 from gputop_llm.models.outline import local_outline, read_outline
 from gputop_llm.models.spec import QUANTS
@@ -137,7 +137,7 @@ def test_ggml_tables_match_the_gguf_package():
 
 def test_sizes_in_every_format_equal_the_real_quantizers(smol, tmp_path):
     from benchmarks.random_model import TOY, write_model
-    from gputop_llm.models.folder import ModelFolder
+    from gputop_llm.models.formats.folder import ModelFolder
 
     # Rows that the K-quants' blocks divide, and enough layers for each mix.
     folder = write_model(

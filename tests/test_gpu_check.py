@@ -15,7 +15,7 @@ from benchmarks.gpu_check.__main__ import COMMANDS, LIMIT_S, STEPS
 from benchmarks.gpu_check.bench import CONTEXT
 from benchmarks.gpu_check.report import Report
 from gputop_llm.core.events import RunEnded
-from gputop_llm.core.footprint import RESERVE_BYTES
+from gputop_llm.core.fit.footprint import RESERVE_BYTES
 from scripts import gpu_kit
 from tests.scenes import GIB, Scene, gpu, model
 from tests.support import cli_json

@@ -13,10 +13,10 @@ from gputop_llm.core.model import CPU
 from gputop_llm.engines.llamacpp.files import gguf_file
 from gputop_llm.engines.llamacpp.gpu_roofs import measure_backend
 from gputop_llm.engines.llamacpp.placement import read_placements
-from gputop_llm.models.convert_vocab import LLAMA3_SPLIT
-from gputop_llm.models.folder import ModelFolder
-from gputop_llm.models.gguf_header import read_gguf
-from gputop_llm.models.gguf_shape import gguf_shape
+from gputop_llm.models.conversion.gguf_vocab import LLAMA3_SPLIT
+from gputop_llm.models.formats.folder import ModelFolder
+from gputop_llm.models.formats.gguf_header import read_gguf
+from gputop_llm.models.formats.gguf_shape import gguf_shape
 from gputop_llm.models.locate import Located
 from tests.support import GREEDY, SMOL, answer, cli, loaded, mean_kl, reference_logits, run, variant
 

@@ -15,8 +15,8 @@ from gputop_llm.cli.measurements import stored_measurements
 from gputop_llm.cli.settings import apply_settings
 from gputop_llm.core.commands import Generate
 from gputop_llm.core.errors import BadInput
-from gputop_llm.models.chat import ChatTemplate
 from gputop_llm.models.outline import local_outline
+from gputop_llm.models.templates.chat import ChatTemplate
 from gputop_llm.sensors.catalogue import cards
 from tests.fuzzing import TARGETS
 from tests.support import cli, cli_json, run, variant

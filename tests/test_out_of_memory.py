@@ -12,12 +12,18 @@ from gputop_llm.cli.run_json import run_json
 from gputop_llm.cli.run_text import print_figures
 from gputop_llm.core import events as ev
 from gputop_llm.core.commands import Load
-from gputop_llm.core.footprint import Job, Sizer
+from gputop_llm.core.fit.footprint import Job, Sizer
 from gputop_llm.core.model import CPU
 from gputop_llm.core.sweep import Cell
-from gputop_llm.engines import out_of_memory
-from gputop_llm.engines.failures import KILLED, OUT_OF_RAM, OUT_OF_VRAM, explain_exception, explain_exit
-from gputop_llm.engines.fit_check import free_slice_memory
+from gputop_llm.engines.local.fit_check import free_slice_memory
+from gputop_llm.engines.process import out_of_memory
+from gputop_llm.engines.process.failures import (
+    KILLED,
+    OUT_OF_RAM,
+    OUT_OF_VRAM,
+    explain_exception,
+    explain_exit,
+)
 from tests.scenes import GIB, LLAMA_8B, BenchScene, Scene, gpu, model
 from tests.support import answer, cli, cli_json, loaded, run, variant
 

@@ -10,7 +10,7 @@ from gputop_llm.core.commands import Load
 from gputop_llm.core.errors import BadInput
 from gputop_llm.engines import choice
 from gputop_llm.engines.quantizing import quantize_model
-from gputop_llm.models.folder import ModelFolder
+from gputop_llm.models.formats.folder import ModelFolder
 from gputop_llm.models.outline import local_outline
 from tests.support import PROGRAM, cli, cli_json, run, variant
 from tests.test_exl2_writer import quiet, small_model

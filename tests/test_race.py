@@ -23,8 +23,8 @@ from gputop_llm.cli.race_session import RaceSession
 from gputop_llm.core import events as ev
 from gputop_llm.core.commands import Load, Score, Settings
 from gputop_llm.engines.llamacpp.adapter import LlamaEngine
-from gputop_llm.engines.scoring import score_text
-from gputop_llm.models.derived import derived_folder
+from gputop_llm.engines.local.scoring import score_text
+from gputop_llm.models.conversion.derived import derived_folder
 from gputop_llm.models.storage import lock_of
 from tests.support import GREEDY, PROGRAM, cli, cli_json, ends_soon, reference_logits, variant
 from tests.test_cli import has_the_promised_keys

@@ -6,11 +6,11 @@ from msgspec.structs import replace
 
 from gputop_llm.cli.race_export import race_json, race_markdown, race_text
 from gputop_llm.core import events as ev
-from gputop_llm.core.race import departure
-from gputop_llm.core.race_report import conclusion
-from gputop_llm.tui import draw_race
+from gputop_llm.core.folds.race import departure
+from gputop_llm.reports.words.race import conclusion
 from gputop_llm.tui.app import GputopApp
-from gputop_llm.tui.race_screen import RaceScreen
+from gputop_llm.tui.panels import draw_race
+from gputop_llm.tui.screens.race import RaceScreen
 from tests.scenes import RaceScene, Scene, model, quality
 from tests.test_dashboard import HOSTILE, dashboard, screen_text
 

@@ -19,8 +19,8 @@ from gputop_llm.cli.recording import Recording, without_text
 from gputop_llm.cli.replay_json import folded, replay_json
 from gputop_llm.core import events as ev
 from gputop_llm.core.errors import BadInput, LateProblem
-from gputop_llm.core.state import State
-from gputop_llm.engines.protocol import decode_event, encode
+from gputop_llm.core.folds.state import State
+from gputop_llm.engines.process.protocol import decode_event, encode
 from tests.support import PROGRAM, cli, cli_json, run
 
 V1 = Path(__file__).parent / "fixtures/v1"

@@ -11,10 +11,10 @@ import pytest
 
 from gputop_llm.core.model import Rates
 from gputop_llm.core.readings import Gpu
-from gputop_llm.engines.roofs import find_gpu
-from gputop_llm.sensors import nvml_calls
+from gputop_llm.engines.local.roofs import find_gpu
 from gputop_llm.sensors.catalogue import cards, find_card
 from gputop_llm.sensors.host import HostSensor, PackagePower
+from gputop_llm.sensors.nvidia import calls as nvml_calls
 from gputop_llm.sensors.sampler import Sampler
 from tests.support import cli, cli_json
 
@@ -33,7 +33,7 @@ def gpus(monkeypatch):
 
 def ticks(code):
     """Runs `code` with `nvml` open, in a process that has the stand-in driver."""
-    opening = "import os, pathlib; from gputop_llm.sensors.nvml import Nvml; nvml = Nvml()\n"
+    opening = "import os, pathlib; from gputop_llm.sensors.nvidia.nvml import Nvml; nvml = Nvml()\n"
     return subprocess.run(
         [sys.executable, "-c", opening + code], capture_output=True, text=True, check=True
     ).stdout.split()

@@ -4,10 +4,10 @@ from hypothesis import strategies as st
 
 from gputop_llm.core import events as ev
 from gputop_llm.core.commands import Turn
-from gputop_llm.core.gaps import TIMELINE_SLOTS, Gaps
-from gputop_llm.core.history import POINTS
-from gputop_llm.core.state import KEPT_RUNS, State
-from gputop_llm.engines.protocol import decode_event, encode
+from gputop_llm.core.folds.gaps import TIMELINE_SLOTS, Gaps
+from gputop_llm.core.folds.history import POINTS
+from gputop_llm.core.folds.state import KEPT_RUNS, State
+from gputop_llm.engines.process.protocol import decode_event, encode
 from tests.scenes import HOST, Scene, gpu, model
 
 

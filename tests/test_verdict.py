@@ -8,18 +8,18 @@ from msgspec.structs import replace
 from benchmarks import published_verdicts
 from gputop_llm.cli.run_json import run_json
 from gputop_llm.core import events as ev
-from gputop_llm.core.advice import above_roof, advice, causes
-from gputop_llm.core.explain import explain
-from gputop_llm.core.memory import memory_use
+from gputop_llm.core.folds.memory import memory_use
+from gputop_llm.core.folds.probe import read_probe
 from gputop_llm.core.model import CPU, Placement, Rates, Roofs
-from gputop_llm.core.probe import read_probe
 from gputop_llm.core.readings import GpuProcess
+from gputop_llm.core.roofline.verdict import Roofline, from_counting
 from gputop_llm.core.shape import Attention, Layer, ModelShape, Weights
-from gputop_llm.core.verdict import Roofline, from_counting
-from gputop_llm.models.folder import ModelFolder
-from gputop_llm.models.folder_shape import folder_shape
-from gputop_llm.tui import draw_analysis, draw_charts, draw_devices, draw_runs, draw_verdict
+from gputop_llm.models.formats.folder import ModelFolder
+from gputop_llm.models.formats.folder_shape import folder_shape
+from gputop_llm.reports.words.advice import above_roof, advice, causes
+from gputop_llm.reports.words.explain import explain
 from gputop_llm.tui.look import spans
+from gputop_llm.tui.panels import draw_analysis, draw_charts, draw_devices, draw_runs, draw_verdict
 from tests.scenes import GIB, HOST, PID, Scene, gpu, model
 
 

@@ -17,11 +17,11 @@ from gputop_llm.engines.servers.counters import read_counters
 from gputop_llm.engines.servers.kinds import Served
 from gputop_llm.engines.servers.meter import Meter
 from gputop_llm.sensors import server_processes
-from gputop_llm.sensors.dcgm import FIELDS, fleet_gpus
+from gputop_llm.sensors.fleets.dcgm import FIELDS, fleet_gpus
 from gputop_llm.sensors.http import Http
 from gputop_llm.sensors.metrics_text import read_series
 from gputop_llm.tui.app import GputopApp
-from gputop_llm.tui.dashboard import Dashboard
+from gputop_llm.tui.screens.dashboard import Dashboard
 from tests.scenes import Scene, model
 from tests.standins.servers import Server, exporter_text
 from tests.support import PROGRAM, cli, cli_json

@@ -9,8 +9,8 @@ from textual.app import App
 from textual.binding import Binding, BindingType
 
 from gputop_llm.core.display import Display
-from gputop_llm.tui.live import LiveScreen
 from gputop_llm.tui.look import THEME
+from gputop_llm.tui.screens.live import LiveScreen
 
 OnNextChange = Callable[[Callable[[], object]], None]
 
@@ -54,7 +54,7 @@ class GputopApp(App[None]):
 
     def on_mount(self) -> None:
         if self._look.ascii and self._driver:
-            from gputop_llm.core.ascii import to_ascii
+            from gputop_llm.reports.ascii import to_ascii
 
             write = self._driver.write
             vars(self._driver)["write"] = lambda data: write(to_ascii(data))

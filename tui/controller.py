@@ -7,11 +7,11 @@ from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
-    from gputop_llm.core.bench import BenchSnapshot
-    from gputop_llm.core.fit_report import FitReport
+    from gputop_llm.core.folds.bench import BenchSnapshot
+    from gputop_llm.core.folds.race import RaceSnapshot
+    from gputop_llm.core.folds.state import Snapshot
     from gputop_llm.core.playback import Playback
-    from gputop_llm.core.race import RaceSnapshot
-    from gputop_llm.core.state import Snapshot
+    from gputop_llm.reports.words.fit import FitReport
 
 
 class JobController(Protocol):

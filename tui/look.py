@@ -12,8 +12,8 @@ from rich.style import Style
 from rich.text import Text
 from textual.theme import Theme
 
+from gputop_llm.core.roofline.verdict import Bound, label
 from gputop_llm.core.text import one_line, printable
-from gputop_llm.core.verdict import Bound, label
 
 TEXT, MUTED, TRACK = "#e6e9ef", "#8f99ad", "#454d5f"
 ACCENT, GOOD, BAD = "#7aa2f7", "#4ade80", "#ff5c5c"

@@ -2,10 +2,10 @@
 
 from textual.pilot import Pilot
 
-from gputop_llm.core.race import RaceSnapshot
+from gputop_llm.core.folds.race import RaceSnapshot
 from gputop_llm.tui.app import GputopApp
 from gputop_llm.tui.controller import view_only
-from gputop_llm.tui.race_screen import RaceScreen
+from gputop_llm.tui.screens.race import RaceScreen
 from gputop_llm.tui.svg import screen_svg
 
 _SIZE = (140, 40)

@@ -7,18 +7,18 @@ from rich.text import Text
 from textual.binding import Binding, BindingType
 
 from gputop_llm.core.display import Display
+from gputop_llm.core.folds.replay import View
 from gputop_llm.core.playback import Playback
-from gputop_llm.core.sitting import View
 from gputop_llm.core.text import one_line
 from gputop_llm.core.units import clock
 from gputop_llm.tui import look
 from gputop_llm.tui.app import GputopApp
-from gputop_llm.tui.bench_screen import BenchScreen
 from gputop_llm.tui.controller import Player, view_only
-from gputop_llm.tui.dashboard import Dashboard
-from gputop_llm.tui.live import LiveScreen
-from gputop_llm.tui.panel import Drawing, Panel
-from gputop_llm.tui.race_screen import RaceScreen
+from gputop_llm.tui.screens.bench import BenchScreen
+from gputop_llm.tui.screens.dashboard import Dashboard
+from gputop_llm.tui.screens.live import LiveScreen
+from gputop_llm.tui.screens.race import RaceScreen
+from gputop_llm.tui.widgets.panel import Drawing, Panel
 
 _STEP_S = 5
 

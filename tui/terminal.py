@@ -35,7 +35,7 @@ def _leave_when_hung_up() -> None:
 def show_dashboard(
     controller: Controller, first_prompt: str | None, on_fleet: bool, display: Display
 ) -> Ending:
-    from gputop_llm.tui.dashboard import Dashboard
+    from gputop_llm.tui.screens.dashboard import Dashboard
 
     return _show(
         lambda: GputopApp(Dashboard(controller, first_prompt, on_fleet), display, controller.on_next_change)
@@ -43,13 +43,13 @@ def show_dashboard(
 
 
 def show_race(controller: RaceController, first_prompt: str, display: Display) -> Ending:
-    from gputop_llm.tui.race_screen import RaceScreen
+    from gputop_llm.tui.screens.race import RaceScreen
 
     return _show(lambda: GputopApp(RaceScreen(controller, first_prompt), display))
 
 
 def show_bench(controller: BenchController, display: Display) -> Ending:
-    from gputop_llm.tui.bench_screen import BenchScreen
+    from gputop_llm.tui.screens.bench import BenchScreen
 
     return _show(lambda: GputopApp(BenchScreen(controller), display))
 

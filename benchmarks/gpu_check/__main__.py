@@ -14,7 +14,7 @@ from typing import NamedTuple
 from benchmarks.gpu_check import answers, dashboard, models, race, recovery, sensors, speed
 from benchmarks.gpu_check.bench import FORMATS, Bench, isolated
 from benchmarks.gpu_check.report import Report
-from gputop_llm.engines.lifetime import kill_descendants
+from gputop_llm.engines.process.lifetime import kill_descendants
 
 # This leaves time to write the archive within 9 minutes.
 LIMIT_S = 520

@@ -14,7 +14,7 @@ from benchmarks.gpu_check.answers import Finding, Steps
 from benchmarks.gpu_check.with_torch import import_library, load_engine, quiet
 from gputop_llm.core.commands import KvPrecision, Load, Sampling, Settings
 from gputop_llm.engines.engine import filler_tokens
-from gputop_llm.models.folder import ModelFolder
+from gputop_llm.models.formats.folder import ModelFolder
 
 _MOST_KL = 1e-3
 _CACHE_BITS = {"f16": None, "q8": 8, "q4": 4}

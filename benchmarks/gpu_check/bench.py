@@ -13,7 +13,7 @@ from benchmarks.gpu_check.report import Report
 from gputop_llm.cli.session import Session
 from gputop_llm.core.commands import Load, Sampling, Settings
 from gputop_llm.core.events import Event
-from gputop_llm.core.state import Snapshot
+from gputop_llm.core.folds.state import Snapshot
 
 FORMATS = {"fp16": ("f16", 16), "exl2-8bit": ("exl2", 8), "exl2-4bit": ("exl2", 4)}
 PATIENCE_S = 420

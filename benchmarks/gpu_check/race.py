@@ -5,7 +5,7 @@ from gputop_llm.cli.race_plan import DEFAULT_PROMPT, RacePlan, built_in_text
 from gputop_llm.cli.race_session import RaceSession
 from gputop_llm.core.commands import Load, Sampling, Settings
 from gputop_llm.core.events import Event
-from gputop_llm.core.race_report import conclusion
+from gputop_llm.reports.words.race import conclusion
 
 
 def check(bench: Bench) -> None:

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from benchmarks.gpu_check.bench import Bench, settled, wait_until
 from gputop_llm.core.units import binary
-from gputop_llm.engines.failures import OUT_OF_VRAM
-from gputop_llm.sensors.nvml import Nvml
+from gputop_llm.engines.process.failures import OUT_OF_VRAM
+from gputop_llm.sensors.nvidia.nvml import Nvml
 
 _SLACK_BYTES = 128 * 2**20
 _VAST_CONTEXT = 2**24

@@ -12,7 +12,7 @@ from gputop_llm.cli.recording import FORMAT, CommandName, Header
 from gputop_llm.cli.recording import VERSION as RECORDING_VERSION
 from gputop_llm.core.events import Ended, Event
 from gputop_llm.core.text import one_line
-from gputop_llm.engines.protocol import encode
+from gputop_llm.engines.process.protocol import encode
 from gputop_llm.models.storage import writing
 
 VERSION = 1

@@ -5,7 +5,7 @@ import subprocess
 
 from benchmarks.gpu_check.bench import Bench, isolated
 from gputop_llm.core.units import decimal
-from gputop_llm.engines.roofs import find_gpu
+from gputop_llm.engines.local.roofs import find_gpu
 from gputop_llm.sensors.sampler import sample_once
 
 _MIB = 2**20

@@ -10,16 +10,16 @@ from benchmarks.gpu_check.report import Report
 from gputop_llm.cli.bench_plan import BenchPlan
 from gputop_llm.cli.bench_session import BenchSession
 from gputop_llm.cli.session import Session
-from gputop_llm.core.advice import advice
-from gputop_llm.core.bench_report import remarks
 from gputop_llm.core.commands import Load
-from gputop_llm.core.conditions import model_gpus
 from gputop_llm.core.events import Event
-from gputop_llm.core.probe import read_probe
-from gputop_llm.core.run import Phase, Run
+from gputop_llm.core.folds.conditions import model_gpus
+from gputop_llm.core.folds.probe import read_probe
+from gputop_llm.core.folds.run import Phase, Run
+from gputop_llm.core.roofline.verdict import label
 from gputop_llm.core.sweep import Cell
 from gputop_llm.core.units import binary, number, percent
-from gputop_llm.core.verdict import label
+from gputop_llm.reports.words.advice import advice
+from gputop_llm.reports.words.bench import remarks
 
 # The fused kernel works in tiles of 4 rows, and above 32 rows cuBLAS takes over.
 BATCHES = (1, 4, 32, 33)

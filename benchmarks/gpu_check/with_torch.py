@@ -13,7 +13,7 @@ from benchmarks import random_model
 from gputop_llm.core.commands import Load
 from gputop_llm.core.model import Rates
 from gputop_llm.engines.exllamav2 import environment, toolchain
-from gputop_llm.models.folder import ModelFolder
+from gputop_llm.models.formats.folder import ModelFolder
 from gputop_llm.models.locate import Located
 
 

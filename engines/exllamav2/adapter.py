@@ -20,10 +20,10 @@ from gputop_llm.engines.exllamav2.batch import PagedBatch, UnpagedBatch
 from gputop_llm.engines.exllamav2.gpu_roofs import measure_ordinal
 from gputop_llm.engines.exllamav2.loader import load_folder, release_memory
 from gputop_llm.engines.exllamav2.placement import read_placements, with_real_windows
-from gputop_llm.models.chat import ChatTemplate
-from gputop_llm.models.folder_shape import folder_shape
+from gputop_llm.models.formats.folder_shape import folder_shape
 from gputop_llm.models.locate import Located
 from gputop_llm.models.storage import Report
+from gputop_llm.models.templates.chat import ChatTemplate
 
 # Quantized matmuls are tuned over their first 200 calls, and CUDA graphs are captured on call 205.
 _QUANTIZED_WARM_UP_STEPS = 210

@@ -9,7 +9,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from gputop_llm.models.folder import ModelFolder
+from gputop_llm.models.formats.folder import ModelFolder
 
 
 @cache

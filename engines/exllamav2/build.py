@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 
 from gputop_llm.core.errors import Problem
-from gputop_llm.engines.installing import doctor_command, install_command
+from gputop_llm.engines.setup.installing import doctor_command, install_command
 from gputop_llm.models.storage import Report, cache_dir, locked
 
 UNITS = 47

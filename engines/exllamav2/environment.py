@@ -15,8 +15,8 @@ from typing import NamedTuple
 from gputop_llm.core.errors import Problem
 from gputop_llm.engines.exllamav2 import routes, toolchain
 from gputop_llm.engines.exllamav2.build import building
-from gputop_llm.engines.installing import doctor_command, extra_command, install_command
-from gputop_llm.engines.machine import installed_torch, read_machine
+from gputop_llm.engines.setup.installing import doctor_command, extra_command, install_command
+from gputop_llm.engines.setup.machine import installed_torch, read_machine
 from gputop_llm.models.storage import Report
 
 VERSION = routes.VERSION

@@ -17,7 +17,7 @@ from gputop_llm.core.errors import BadInput
 from gputop_llm.core.units import GIB, counted
 from gputop_llm.engines.engine import choose_context
 from gputop_llm.engines.exllamav2.patches import all_gpus_have_flash_kernels, uses_sdpa
-from gputop_llm.models.folder import ModelFolder
+from gputop_llm.models.formats.folder import ModelFolder
 from gputop_llm.models.storage import Report
 
 PAGE = 256

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from gputop_llm.engines.machine import Machine, Torch, Version
+from gputop_llm.engines.setup.machine import Machine, Torch, Version
 
 VERSION = "0.3.2"
 OLDEST_CARD = (6, 0)

@@ -28,11 +28,11 @@ from gputop_llm.engines.llamacpp.batch import LlamaBatch
 from gputop_llm.engines.llamacpp.files import gguf_file
 from gputop_llm.engines.llamacpp.loader import CHUNK, open_context, open_model
 from gputop_llm.engines.llamacpp.placement import read_placements
-from gputop_llm.models.chat import ChatTemplate
-from gputop_llm.models.gguf_header import read_gguf
-from gputop_llm.models.gguf_shape import gguf_format, gguf_shape
+from gputop_llm.models.formats.gguf_header import read_gguf
+from gputop_llm.models.formats.gguf_shape import gguf_format, gguf_shape
 from gputop_llm.models.locate import Located
 from gputop_llm.models.storage import Report
+from gputop_llm.models.templates.chat import ChatTemplate
 from gputop_llm.sensors.host import cpu_name, default_threads
 
 _ABORTED = 2

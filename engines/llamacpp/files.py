@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gputop_llm.core.errors import BadInput, Problem
-from gputop_llm.models.derived import derived_path, make_once
-from gputop_llm.models.folder import ModelFolder
-from gputop_llm.models.gguf_header import read_gguf, split_files
-from gputop_llm.models.gguf_shape import gguf_format
+from gputop_llm.models.conversion.derived import derived_path, make_once
+from gputop_llm.models.formats.folder import ModelFolder
+from gputop_llm.models.formats.gguf_header import read_gguf, split_files
+from gputop_llm.models.formats.gguf_shape import gguf_format
 from gputop_llm.models.locate import Located
 from gputop_llm.models.spec import EXL2_WIDTHS, QUANTS, exl2_name
 from gputop_llm.models.storage import Report
@@ -37,7 +37,7 @@ def _check_quant(quant: str | None) -> None:
 
 
 def check_convertible(folder: ModelFolder, quant: str | None) -> None:
-    from gputop_llm.models.convert import Conversion
+    from gputop_llm.models.conversion.gguf_writer import Conversion
 
     _check_quant(quant)
     Conversion(folder)
@@ -70,7 +70,7 @@ def _copy(source: Path, target: Path) -> None:
 
 
 def _conversion(folder: ModelFolder, report: Report) -> Making:
-    from gputop_llm.models.convert import Conversion
+    from gputop_llm.models.conversion.gguf_writer import Conversion
 
     conversion = Conversion(folder)
     return Making(conversion.output_bytes, lambda target: conversion.write(target, report))

@@ -10,8 +10,8 @@ import llama_cpp as lib
 
 from gputop_llm.core.commands import KvPrecision, Load
 from gputop_llm.core.errors import BadInput, Problem
-from gputop_llm.engines.failures import OUT_OF_RAM, OUT_OF_VRAM, mentions_vram
 from gputop_llm.engines.llamacpp import log
+from gputop_llm.engines.process.failures import OUT_OF_RAM, OUT_OF_VRAM, mentions_vram
 from gputop_llm.models.storage import Report
 
 CHUNK = 512

@@ -4,7 +4,7 @@ import os
 from importlib.util import find_spec
 from pathlib import Path
 
-from gputop_llm.engines.installing import doctor_command
+from gputop_llm.engines.setup.installing import doctor_command
 
 
 def _built_for_cuda() -> bool:

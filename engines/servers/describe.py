@@ -13,14 +13,14 @@ from gputop_llm.core.commands import KV_ELEMENT_BYTES, Load
 from gputop_llm.core.errors import Problem
 from gputop_llm.core.model import CPU, ELSEWHERE, ModelInfo, Placement, Roofs, Server, accumulates_in_fp32
 from gputop_llm.core.readings import Gpu
-from gputop_llm.engines.roofs import server_cpu_roofs
+from gputop_llm.engines.local.roofs import server_cpu_roofs
 from gputop_llm.engines.servers.kinds import Served
 from gputop_llm.models.outline import Outline, cached_outline, local_outline, outline_of
 from gputop_llm.models.spec import hub_spec
 from gputop_llm.models.storage import Report
 from gputop_llm.sensors.catalogue import nominal_rates
 from gputop_llm.sensors.host import cpu_name
-from gputop_llm.sensors.nvml import Nvml
+from gputop_llm.sensors.nvidia.nvml import Nvml
 from gputop_llm.sensors.server_processes import flag, kind_of, listener
 
 _GPU_FILES = ("/dev/nvidia", "/dev/kfd", "/dev/dri/", "/dev/dxg")

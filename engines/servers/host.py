@@ -17,7 +17,7 @@ from gputop_llm.core.address import parse_address
 from gputop_llm.core.commands import KEY_VARIABLE, Command, Compare, Generate, Load, Measure, Probe, Score
 from gputop_llm.core.errors import BadInput, Problem
 from gputop_llm.core.model import ModelInfo
-from gputop_llm.engines.protocol import Outlet
+from gputop_llm.engines.process.protocol import Outlet
 from gputop_llm.engines.servers.completions import Ask, Completions, can_skip_cache
 from gputop_llm.engines.servers.counters import read_counters
 from gputop_llm.engines.servers.describe import describe
@@ -25,8 +25,8 @@ from gputop_llm.engines.servers.kinds import Served, identify
 from gputop_llm.engines.servers.load_test import LoadTest
 from gputop_llm.engines.servers.meter import Meter
 from gputop_llm.engines.servers.reply import Reply
-from gputop_llm.models.conversation import messages, plain_text
 from gputop_llm.models.outline import Outline, read_outline
+from gputop_llm.models.templates.conversation import messages, plain_text
 from gputop_llm.sensors.http import Http, Refused
 
 POLL_S = 1.0
@@ -95,7 +95,7 @@ class ServerHost:
                 lasting = isinstance(problem, BadInput) or (
                     isinstance(problem, Refused) and problem.status < 500
                 )
-                if lasting or options.watch != "patiently":
+                if lasting or options.watch in (None, "once"):
                     raise
                 self._outlet.report(f"Retrying. {problem}")
                 await asyncio.sleep(_RETRY_S)

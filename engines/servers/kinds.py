@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 from gputop_llm.core.address import Address
 from gputop_llm.core.errors import BadInput
 from gputop_llm.core.model import ServerKind
-from gputop_llm.models.ggml_types import BY_NAME
-from gputop_llm.models.gguf_header import GgufHeader, GgufTensor
-from gputop_llm.models.tensors import positive
+from gputop_llm.models.formats.ggml_types import BY_NAME
+from gputop_llm.models.formats.gguf_header import GgufHeader, GgufTensor
+from gputop_llm.models.formats.tensors import positive
 from gputop_llm.sensors.http import Http, Refused, objects, part
 
 _OWNERS: dict[str, ServerKind] = {

@@ -1,0 +1,1 @@
+"""The estimator behind `fit`: memory, speed and cost on any card."""

@@ -1,0 +1,99 @@
+"""The estimator: from counted work to time. Predictions and the verdict's advice both come from here.
+
+A time is a sum of terms, each some of the work over one rate of the card, times a constant of the engine.
+docs/fit.md explains them, and benchmarks/fit_constants.py fits the constants.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from gputop_llm.core.fit.cards import Card
+from gputop_llm.core.roofline.verdict import Demand
+from gputop_llm.core.roofline.work import Work
+
+CHUNK = 512
+# For a card whose data sheet is incomplete: what is usual, in FLOP per byte and as multiples of FP32.
+_USUAL_FP32_PER_BYTE, _USUAL_FP16_PER_FP32 = 50, 4
+
+
+class Decode(NamedTuple):
+    weights: float = 0
+    hbm_weights: float = 0
+    """What HBM adds to that: few kernels keep so wide a bus full."""
+    kv: float = 0
+    arithmetic: float = 0
+    """Unpacking and multiplying on the ordinary cores."""
+    layer_us: float = 0
+
+
+class Prefill(NamedTuple):
+    tensor: float = 0
+    arithmetic: float = 0
+    scores: float = 0
+    """Attention scores passing through memory, without flash attention."""
+    unpacking: float = 0
+    """Quantized weights expanded in memory, once per chunk."""
+    layer_us: float = 0
+
+
+class Constants(NamedTuple):
+    decode: Decode
+    packed_prefill: Prefill
+    plain_prefill: Prefill
+    decode_range: float
+    hbm_decode_range: float
+    prefill_range: float
+    """A range runs from the prediction divided by this to the prediction times it."""
+
+
+def weighted(constants: Sequence[float], terms: Sequence[float]) -> float:
+    return sum(constant * term for constant, term in zip(constants, terms, strict=True))
+
+
+def _fp32(card: Card, bandwidth: float) -> float:
+    return card.fp32 or (card.fp16 / _USUAL_FP16_PER_FP32 if card.fp16 else bandwidth * _USUAL_FP32_PER_BYTE)
+
+
+def decode_terms(step: Work, batch: int, layers: int, card: Card, bandwidth: float) -> Decode:
+    """Of one step. Further streams' arithmetic is left to the caller, since it moves to the tensor cores."""
+    weights = step.weight_bytes / bandwidth
+    arithmetic = step.flops / batch / _fp32(card, bandwidth)
+    return Decode(
+        weights, weights * (card.memory == "HBM"), step.kv_bytes / bandwidth, arithmetic, layers * 1e-6
+    )
+
+
+def prefill_terms(
+    work: Work, tokens: int, layers: int, bits: float, flash: bool, card: Card, bandwidth: float
+) -> Prefill:
+    fp16, packed = card.fp16 or _fp32(card, bandwidth), bits < 15
+    tensor = work.matrix_flops / (max(card.int8 or 0, fp16) if packed else fp16) + work.attention_flops / fp16
+    return Prefill(
+        tensor,
+        work.matrix_flops / _fp32(card, bandwidth),
+        0 if flash else work.attention_flops / bandwidth,
+        packed * work.weight_bytes * 16 / bits / bandwidth,
+        layers * tokens * 1e-6,
+    )
+
+
+def pipeline_gain(tokens: int, cards: int, overlap: float) -> float:
+    """Under a layer split, the cards can work on successive chunks of a prompt at once."""
+    chunks = math.ceil(tokens / CHUNK)
+    return 1 + overlap * (chunks * cards / (chunks + cards - 1) - 1)
+
+
+def speed_up(
+    seconds: float, before: Demand, memory_s: float, compute_s: float | None, slack: float = 1
+) -> float | None:
+    """What a measured run would gain if its roofs allowed these times instead.
+
+    The work is taken to run at `slack` times its least time, as the engine's constant for the weights says,
+    or faster if it was seen to. What that leaves of the measured time is the fixed cost, and stays.
+    """
+    least, new_least = before.least_s, max(memory_s, compute_s or 0)
+    if not least or not new_least:
+        return None
+    slack = min(slack, seconds / least)
+    return seconds / (slack * new_least + seconds - slack * least)

@@ -1,0 +1,103 @@
+"""The memory that a job takes, and what would fit."""
+
+from bisect import bisect_right
+from collections import Counter
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gputop_llm.core.commands import DEFAULT_CONTEXT, KV_ELEMENT_BYTES, KvPrecision
+from gputop_llm.core.fit.estimate import CHUNK
+from gputop_llm.core.shape import ModelShape
+
+# The CUDA context, the driver's reserve and the libraries' pools.
+RESERVE_BYTES = 800 * 2**20
+MOST_CARDS = 64
+_LONGEST_CONTEXT = 2**24
+_PAGE = 256
+_EXLLAMA_CHUNK = 2048
+
+FitEngine = Literal["llamacpp", "llamacpp-no-fa", "llamacpp-2024", "exllamav2"]
+
+
+class Job(Struct, frozen=True):
+    context: int = DEFAULT_CONTEXT
+    """Of each stream."""
+    batch: int = 1
+    kv: KvPrecision = "f16"
+    engine: FitEngine = "llamacpp"
+    tensor_parallel: bool = False
+
+    @property
+    def flash(self) -> bool:
+        return self.engine in ("llamacpp", "exllamav2")
+
+
+class Footprint(Struct, frozen=True):
+    weights: int
+    kv: int
+    buffers: int
+
+    @property
+    def total(self) -> int:
+        return self.weights + self.kv + self.buffers
+
+
+def _whole_pages(tokens: int) -> int:
+    return -(-tokens // _PAGE) * _PAGE
+
+
+class Sizer:
+    def __init__(self, shape: ModelShape) -> None:
+        self._shape, self._weights = shape, shape.multiplied.bytes
+        self._attention = Counter(layer.attention for layer in shape.layers if layer.attention)
+
+    def footprint(self, job: Job, cards: int, shares_ram: bool = False) -> Footprint:
+        """Both engines keep the embedding table in RAM, so it counts only where that is the same memory."""
+        cells = _whole_pages(job.context)
+        elements = sum(
+            count
+            * kind.kv_elements
+            * (
+                min(cells, _whole_pages(kind.window + CHUNK))
+                if kind.window and job.engine != "exllamav2"
+                else cells
+            )
+            for kind, count in self._attention.items()
+        )
+        return Footprint(
+            self._weights + shares_ram * self._shape.lookup.bytes,
+            round(job.batch * elements * KV_ELEMENT_BYTES[job.kv]),
+            cards * (self._scratch(job, cells) + RESERVE_BYTES * (not shares_ram)),
+        )
+
+    def _scratch(self, job: Job, cells: int) -> int:
+        """The largest activations of one chunk: its logits, or its attention."""
+        width = self._shape.width
+        if job.engine == "exllamav2":
+            return min(cells, _EXLLAMA_CHUNK) * 32 * width
+        vocabulary = self._shape.head.matrix_parameters // (width or 1)
+        attention = cells * (2 if job.flash else self._shape.heads + 1)
+        return 4 * CHUNK * max(vocabulary + width, attention + 4 * width)
+
+    def longest_context(self, job: Job, cards: int, room: float, shares_ram: bool = False) -> int | None:
+        """No longer than the model was trained for; None if none fits."""
+        most = self._shape.trained_context or _LONGEST_CONTEXT
+        lengths = range(_PAGE, _whole_pages(most) + 1, _PAGE)
+        fitting = bisect_right(
+            lengths, room, key=lambda n: self.footprint(replace(job, context=n), cards, shares_ram).total
+        )
+        return min(most, lengths[fitting - 1]) if fitting else None
+
+    def largest_batch(self, job: Job, cards: int, room: float, shares_ram: bool = False) -> int | None:
+        """No larger than the job's own; None if not even one stream fits."""
+
+        def total(batch: int) -> int:
+            return self.footprint(replace(job, batch=batch), cards, shares_ram).total
+
+        return bisect_right(range(1, job.batch + 1), room, key=total) or None
+
+    def fewest_cards(self, job: Job, each: float, shares_ram: bool = False) -> int | None:
+        counts = range(1, 2 if shares_ram else min(MOST_CARDS, len(self._shape.layers)) + 1)
+        return next((n for n in counts if self.footprint(job, n, shares_ram).total <= n * each), None)

@@ -1,0 +1,1 @@
+"""Folds of events into the snapshots that every view reads."""

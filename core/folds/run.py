@@ -1,0 +1,102 @@
+"""The figures of one generation."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from gputop_llm.core.events import Counted, FinishReason
+from gputop_llm.core.folds.conditions import Conditions
+from gputop_llm.core.folds.gaps import Spread
+from gputop_llm.core.model import ModelInfo
+from gputop_llm.core.roofline.verdict import Demand, Verdict, from_counting
+from gputop_llm.core.units import number
+
+PhaseName = Literal["prefill", "decode"]
+
+
+class Phase(Struct, frozen=True):
+    name: PhaseName
+    tokens: int = 0
+    seconds: float | None = None
+    demand: Demand | None = None
+    verdict: Verdict = Verdict()
+    conditions: Conditions = Conditions()
+    estimated: bool = False
+    """It rests on a count that a server did not give."""
+    note: str | None = None
+    """Why the rate is missing, or what it rests on."""
+
+    @property
+    def tok_s(self) -> float | None:
+        return self.per_second(self.tokens) if self.tokens else None
+
+    @property
+    def rate_text(self) -> str:
+        return ("~" if self.estimated and self.tok_s else "") + number(self.tok_s)
+
+    @property
+    def ceiling_tok_s(self) -> float | None:
+        least = self.demand.least_s if self.demand and self.verdict.evidence == "counted" else None
+        return self.tokens / least if least else None
+
+    @property
+    def bytes_s(self) -> float | None:
+        return self.per_second(self.demand.work.bytes) if self.demand else None
+
+    @property
+    def flops_s(self) -> float | None:
+        return self.per_second(self.demand.work.flops) if self.demand else None
+
+    @property
+    def joules_per_token(self) -> float | None:
+        power = self.conditions.power_w
+        return power / self.tok_s if power and self.tok_s else None
+
+    @property
+    def tok_s_per_watt(self) -> float | None:
+        return 1 / self.joules_per_token if self.joules_per_token else None
+
+    @property
+    def counters_disagree(self) -> bool:
+        counters = self.conditions.counters.bound
+        return self.verdict.evidence == "counted" and counters not in ("unknown", self.verdict.bound)
+
+    def per_second(self, amount: float) -> float | None:
+        return amount / self.seconds if self.seconds and self.seconds > 0 else None
+
+
+def judged_phase(
+    name: PhaseName, tokens: int, seconds: float, demand: Demand | None, conditions: Conditions
+) -> Phase:
+    verdict = from_counting(demand, seconds)
+    if verdict.bound == "unknown" and conditions.counters.bound != "unknown":
+        verdict = conditions.counters
+    return Phase(name, tokens, seconds, demand, verdict, conditions)
+
+
+class Run(Struct, frozen=True):
+    number: int
+    model: ModelInfo
+    prompt: str
+    prompt_tokens: int | None
+    """None while a server has not said."""
+    prefilled_tokens: int
+    cached_tokens: int | None
+    generated_tokens: int
+    ttft_s: float | None
+    prefill: Phase
+    decode: Phase
+    spread: Spread | None
+    finish_reason: FinishReason | None
+    answer: str
+    reasoning: str = ""
+    estimated: bool = False
+    """`generated_tokens` counts a server's chunks."""
+    counted: Counted | None = None
+    peak_memory_bytes: int | None = None
+    """The most that the worker was seen to hold on the model's devices."""
+    torch_peak_bytes: int | None = None
+
+    @property
+    def context_used(self) -> int:
+        return (self.prompt_tokens or 0) + self.generated_tokens

@@ -1,0 +1,1 @@
+"""Counting a phase's work, and judging it against the roofs."""

@@ -1,0 +1,164 @@
+"""Which limit binds: work done, over time taken, against the roofs."""
+
+import math
+from collections.abc import Callable
+from typing import Literal
+
+from msgspec import Struct
+
+from gputop_llm.core.model import ModelInfo
+from gputop_llm.core.roofline.work import Part, Work
+
+Bound = Literal["memory", "compute", "overhead", "unknown"]
+
+# Below both of these, neither roof explains the speed. docs/method.md gives the evidence.
+NEAR_MEMORY = 0.25
+NEAR_COMPUTE = 0.10
+# No GPU's ridge is lower, in FLOP/B; so sparse work can be judged with a bandwidth alone.
+LOWEST_RIDGE = 25.0
+LABEL_HOLD_S = 1.5
+
+
+class Demand(Struct, frozen=True):
+    """Work, and the least time each roof allows for it."""
+
+    work: Work
+    memory_s: float | None
+    compute_s: float | None
+    roofs: str | None
+    """Where the roofs came from: `measured`, `nominal`, `given`, or several joined by `+`."""
+
+    def times(self, factor: float) -> "Demand":
+        work = self.work.times(factor)
+        return Demand(
+            work,
+            self.memory_s and self.memory_s * factor,
+            self.compute_s and self.compute_s * factor,
+            self.roofs,
+        )
+
+    @property
+    def least_s(self) -> float | None:
+        return max((s for s in (self.memory_s, self.compute_s) if s is not None), default=None)
+
+    @property
+    def bandwidth_roof(self) -> float | None:
+        return self.work.bytes / self.memory_s if self.memory_s else None
+
+    @property
+    def compute_roof(self) -> float | None:
+        return self.work.flops / self.compute_s if self.compute_s else None
+
+    @property
+    def intensity(self) -> float | None:
+        return self.work.flops / self.work.bytes if self.work.bytes else None
+
+
+class Verdict(Struct, frozen=True):
+    bound: Bound = "unknown"
+    evidence: Literal["counted", "counters"] | None = None
+    memory_fraction: float | None = None
+    compute_fraction: float | None = None
+
+    @property
+    def ceiling_fraction(self) -> float | None:
+        if self.bound == "unknown":
+            return None
+        return max(self.memory_fraction or 0, self.compute_fraction or 0)
+
+
+def label(bound: Bound) -> str:
+    return "unknown" if bound == "unknown" else f"{bound}-bound"
+
+
+def _nearer_roof(memory: float, compute: float) -> Bound:
+    if memory < NEAR_MEMORY and compute < NEAR_COMPUTE:
+        return "overhead"
+    return "memory" if memory >= compute else "compute"
+
+
+def _usable(fraction: float | None) -> float | None:
+    return fraction if fraction is not None and math.isfinite(fraction) and fraction >= 0 else None
+
+
+def from_counting(demand: Demand | None, seconds: float | None) -> Verdict:
+    if demand is None or seconds is None or not 0 < seconds < math.inf:
+        return Verdict()
+    memory = _usable(demand.memory_s / seconds) if demand.memory_s else None
+    compute = _usable(demand.compute_s / seconds) if demand.compute_s else None
+    if memory is None:
+        return Verdict(compute_fraction=compute)
+    if compute is not None:
+        return Verdict(_nearer_roof(memory, compute), "counted", memory, compute)
+    if demand.intensity is not None and demand.intensity <= LOWEST_RIDGE * NEAR_COMPUTE / NEAR_MEMORY:
+        return Verdict(_nearer_roof(memory, 0), "counted", memory)
+    return Verdict(memory_fraction=memory)
+
+
+def from_counters(dram_pct: float | None, math_pct: float | None) -> Verdict:
+    """From DRAM activity and the busiest arithmetic pipe. "Busy" is never evidence."""
+    memory, compute = _usable(dram_pct), _usable(math_pct)
+    if memory is None or compute is None:
+        return Verdict()
+    return Verdict(_nearer_roof(memory / 100, compute / 100), "counters", memory / 100, compute / 100)
+
+
+class SteadyLabel:
+    """Follows a changing verdict only once the change has lasted, so that a live label cannot flicker."""
+
+    def __init__(self) -> None:
+        self.bound: Bound = "unknown"
+        self._last_agreed = 0.0
+
+    def update(self, t: float, bound: Bound) -> Bound:
+        if self.bound in (bound, "unknown") or t - self._last_agreed >= LABEL_HOLD_S:
+            self.bound, self._last_agreed = bound, t
+        return self.bound
+
+
+class Roofline:
+    """A loaded model on its devices."""
+
+    def __init__(self, model: ModelInfo) -> None:
+        self._model = model
+        shape, traffic = model.shape, model.kv_traffic_bytes
+        # Devices of one stage work at once, so their roofs add; stages take turns, so their times add.
+        stages = [model.placements] if model.tensor_parallel else [(place,) for place in model.placements]
+        self._stages = [
+            (Part(shape, stage[0].layers, stage[0].head, traffic), stage)
+            for stage in stages
+            if shape and stage
+        ]
+
+    def decode(self, context: float, steps: int = 1, batch: int = 1) -> Demand | None:
+        return self._demand(lambda part: part.decode(context, steps, batch))
+
+    def prefill(self, tokens: int, cached: int = 0, batch: int = 1) -> Demand | None:
+        chunk, logits = self._model.prefill_chunk, self._model.prefill_has_logits
+        return self._demand(lambda part: part.prefill(tokens, cached, chunk, logits, batch))
+
+    def step(self, tokens: int) -> Demand | None:
+        """One pass over `tokens` tokens of an empty context, with logits for the last."""
+        return self._demand(lambda part: part.prefill(tokens, chunk=tokens))
+
+    def _demand(self, count: Callable[[Part], Work]) -> Demand | None:
+        if not self._stages:
+            return None
+        works = [count(part) for part, _ in self._stages]
+        sources: set[str] = set()
+
+        def least_time(roof: Literal["bandwidth", "compute"], amounts: list[float]) -> float | None:
+            seconds = 0.0
+            for amount, (_, stage) in zip(amounts, self._stages, strict=True):
+                rate = 0.0
+                for value, source in (place.roofs.pick(roof) for place in stage):
+                    if value is None or source is None:
+                        return None
+                    rate += value
+                    sources.add(source)
+                seconds += amount / rate
+            return seconds
+
+        memory_s = least_time("bandwidth", [work.bytes for work in works])
+        compute_s = least_time("compute", [work.flops for work in works])
+        return Demand(sum(works, Work()), memory_s, compute_s, "+".join(sorted(sources)) or None)

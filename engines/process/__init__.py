@@ -1,0 +1,1 @@
+"""The worker process, and the parent's end of it."""

@@ -1,0 +1,93 @@
+"""After a worker has run out of memory: what the job takes, what is free, and what would fit.
+
+This runs in the parent once the worker has ended. Its memory is free again by then, and a worker that C++
+exited could not have said anything itself.
+"""
+
+import re
+
+import psutil
+from msgspec.structs import replace
+
+from gputop_llm.core.commands import DEFAULT_CONTEXT, Load
+from gputop_llm.core.errors import Problem
+from gputop_llm.core.events import Failed
+from gputop_llm.core.fit.footprint import FitEngine, Job, Sizer
+from gputop_llm.core.model import ModelInfo
+from gputop_llm.core.shape import ModelShape
+from gputop_llm.core.sweep import Cell
+from gputop_llm.core.units import gib
+from gputop_llm.engines.local.fit_check import best_cards, free_slice_memory, free_vram, sizes_text
+from gputop_llm.engines.process.failures import KILLED
+from gputop_llm.models.outline import read_outline
+from gputop_llm.sensors.nvidia.nvml import Nvml
+
+_LLAMA_CPP_LOG = re.compile(r"^(llama_model_load|ggml_)", re.MULTILINE)
+_LLAMA_CPP_GPU_LOG = "using device"
+
+
+def with_sizes(failure: Failed, load: Load, model: ModelInfo | None, cell: Cell | None, log: str) -> Failed:
+    """`model` is None if it never loaded; the worker's `log` then tells the engine and where it ran."""
+    engine: FitEngine
+    if model:
+        engine = "exllamav2" if model.engine == "exllamav2" else "llamacpp"
+        on_cpu = not model.gpus
+    else:
+        engine = "llamacpp" if _LLAMA_CPP_LOG.search(log) else load.engine or "exllamav2"
+        on_cpu = engine == "llamacpp" and (load.gpu_layers == 0 or _LLAMA_CPP_GPU_LOG not in log)
+    shape = model.shape if model else _read_shape(load)
+    # The estimator does not know what a model on a GPU takes in RAM.
+    if shape is None or on_cpu == failure.out_of_vram:
+        return failure
+
+    job = Job(_context(load, model, shape), kv=load.kv, engine=engine)
+    if cell:
+        job = replace(job, context=cell.length, batch=cell.batch)
+    sizer, free = Sizer(shape), _free_memory(on_cpu)
+    # With --gpu-layers an unknown part of the model stays in RAM.
+    if not free or (load.gpu_layers and not on_cpu):
+        sizes = sizes_text(job, sizer.footprint(job, 1, on_cpu))
+        return replace(failure, message=f"{failure.message} {sizes} in all.")
+
+    cards, room = best_cards(sizer, job, free, on_cpu)
+    use = sizer.footprint(job, cards, on_cpu)
+    if use.total <= room and failure.message.startswith(KILLED):
+        return failure  # Nothing suggests that memory was the reason.
+    sizes = f"{sizes_text(job, use)}, and {gib(room)} GiB of {'RAM' if on_cpu else 'VRAM'} is free."
+    if use.total <= room:
+        doubt = "That should fit, so the estimate is low or another process took memory meanwhile."
+        return replace(failure, message=f"{failure.message} {sizes} {doubt}")
+    longest = sizer.longest_context(job, cards, room, on_cpu)
+    remedy = _what_fits(longest, sizer.largest_batch(job, cards, room, on_cpu))
+    return replace(failure, message=f"{failure.message} {sizes} {remedy}", fitting_context=longest)
+
+
+def _read_shape(load: Load) -> ModelShape | None:
+    try:
+        return read_outline(load.model).shape
+    except (Problem, OSError):
+        return None
+
+
+def _context(load: Load, model: ModelInfo | None, shape: ModelShape) -> int:
+    if model:
+        return model.context
+    return load.context or min(DEFAULT_CONTEXT, shape.trained_context or DEFAULT_CONTEXT)
+
+
+def _free_memory(on_cpu: bool) -> list[int]:
+    if on_cpu:
+        return [psutil.virtual_memory().available]
+    with Nvml() as nvml:
+        gpus = nvml.read()
+    return free_slice_memory(gpus) or free_vram(gpus)
+
+
+def _what_fits(longest: int | None, batch: int | None) -> str:
+    if longest and batch:
+        return f"A context of {longest:,} should fit, or a batch of {batch:,}."
+    if longest:
+        return f"A context of {longest:,} should fit."
+    if batch:
+        return f"A batch of {batch:,} should fit."
+    return "No context would fit. `gputop-llm fit` shows what does."

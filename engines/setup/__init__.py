@@ -1,0 +1,1 @@
+"""Checking what this machine can run, and installing it."""

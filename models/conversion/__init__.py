@@ -1,0 +1,1 @@
+"""Writing a model in another format, and the cache of what was written."""

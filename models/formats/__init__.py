@@ -1,0 +1,1 @@
+"""Reading GGUF and safetensors headers into a model's shape."""

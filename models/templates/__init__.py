@@ -1,0 +1,1 @@
+"""Turning a conversation into the text that a model expects."""

@@ -1,0 +1,1 @@
+"""Results as words, JSON, CSV and Markdown. Nothing here measures, prints or writes."""

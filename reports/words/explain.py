@@ -1,0 +1,170 @@
+"""A run's verdicts as arithmetic that a reader can check by hand."""
+
+from gputop_llm.core.folds.run import Phase, Run
+from gputop_llm.core.model import ModelInfo, Rates
+from gputop_llm.core.roofline.verdict import NEAR_COMPUTE, NEAR_MEMORY, Demand, label
+from gputop_llm.core.units import counted, decimal, duration, number, percent
+from gputop_llm.reports.words.advice import above_roof, causes, remedy
+
+Section = tuple[str, list[tuple[str, str]]]
+"""A heading, and rows of a name and a text."""
+
+
+def evidence(phase: Phase) -> str:
+    if phase.verdict.evidence == "counters":
+        return "from GPU counters"
+    if phase.verdict.evidence == "counted" and phase.demand:
+        return f"counted, {phase.demand.roofs} roofs"
+    return "no evidence"
+
+
+def servers_line(run: Run) -> str | None:
+    """The server's own timings, to set beside ours."""
+    said = run.counted
+    if said is None:
+        return None
+    parts = (
+        said.decode_tok_s and f"decode {number(said.decode_tok_s)} tok/s",
+        said.prefill_tok_s and f"prefill {number(said.prefill_tok_s)} tok/s",
+        said.prefill_s and f"prompt in {duration(said.prefill_s)}",
+        said.ttft_s and f"TTFT {duration(said.ttft_s)}",
+    )
+    return ", ".join(str(part) for part in parts if part) or None
+
+
+def counters_line(phase: Phase) -> str | None:
+    counters = phase.conditions.counters
+    if counters.bound == "unknown":
+        return None
+    agreement = (
+        ""
+        if phase.verdict.evidence != "counted"
+        else ", DISAGREES with counting"
+        if phase.counters_disagree
+        else ", agrees"
+    )
+    return (
+        f"DRAM {percent(counters.memory_fraction)}, math {percent(counters.compute_fraction)}: "
+        f"{label(counters.bound)}{agreement}"
+    )
+
+
+def _roofs(model: ModelInfo) -> Section:
+    rows = []
+    for place in model.placements:
+        held = (
+            f"{percent(place.share)} of every layer"
+            if model.tensor_parallel
+            else counted(len(place.layers), "layer")
+        )
+        threads = (
+            f", {counted(model.threads, 'thread')}"
+            if model.threads and place.device not in model.gpus
+            else ""
+        )
+        rows.append(("device", f"{place.name}: {held}{threads}"))
+        sources = {
+            "given": place.roofs.given,
+            "measured": place.roofs.measured,
+            "nominal": place.roofs.nominal,
+        }
+        rows += [(source, rates.summary) for source, rates in sources.items() if rates != Rates()]
+        if place.roofs.note:
+            rows.append(("note", place.roofs.note))
+    if len(model.placements) > 1:
+        rows.append(
+            (
+                "together",
+                "they work at once, so roofs add"
+                if model.tensor_parallel
+                else "they take turns, so times add",
+            )
+        )
+    return "Roofs", rows
+
+
+def _fraction(
+    amount: float, seconds: float | None, roof: float | None, fraction: float | None, unit: str
+) -> str:
+    rate = (
+        f"{decimal(amount, unit)} / {duration(seconds)} = "
+        f"{decimal(amount / seconds if seconds else None, unit + '/s')}"
+    )
+    return (
+        f"{rate}; / {decimal(roof, unit + '/s')} = {percent(fraction)}" if roof else f"{rate}; no roof known"
+    )
+
+
+def _arithmetic(run: Run, phase: Phase, demand: Demand) -> list[tuple[str, str]]:
+    work, tokens, seconds = demand.work, phase.tokens, phase.seconds
+
+    def sum_of(first: float, first_name: str, second: float, second_name: str, unit: str, each: bool) -> str:
+        count = tokens if each else 1
+        terms = f"{decimal(first / count, unit)} {first_name} + {decimal(second / count, unit)} {second_name}"
+        return f"{f'{tokens:,} x ({terms})' if each else terms} = {decimal(first + second, unit)}"
+
+    def share(least: float | None) -> float | None:
+        return least / seconds if least and seconds else None
+
+    decode = phase.name == "decode"
+    context = (run.prompt_tokens or 0) + (tokens + 1) / 2 if decode else (run.cached_tokens or 0) + tokens / 2
+    rows = [
+        ("context", f"{number(context)} tokens on average"),
+        ("bytes", sum_of(work.weight_bytes, "weights", work.kv_bytes, "KV cache", "B", decode)),
+        ("FLOPs", sum_of(work.matrix_flops, "matrices", work.attention_flops, "attention", "FLOP", True)),
+        ("memory", _fraction(work.bytes, seconds, demand.bandwidth_roof, share(demand.memory_s), "B")),
+        ("compute", _fraction(work.flops, seconds, demand.compute_roof, share(demand.compute_s), "FLOP")),
+    ]
+    if demand.bandwidth_roof and demand.compute_roof:
+        ridge = demand.compute_roof / demand.bandwidth_roof
+        rows.append(("intensity", f"{number(demand.intensity)} FLOP/B; the roofs meet at {number(ridge)}"))
+    if phase.ceiling_tok_s:
+        rows.append(
+            (
+                "ceiling",
+                f"{tokens:,} / {duration(demand.least_s)} at the roof = {number(phase.ceiling_tok_s)} tok/s",
+            )
+        )
+    return rows
+
+
+def _phase(run: Run, phase: Phase) -> Section:
+    title = f"{phase.name.capitalize()}: {label(phase.verdict.bound)} ({evidence(phase)})"
+    if not phase.tokens:
+        return title, [("why", remedy(run, phase))]
+    unit = "step" if phase.name == "decode" else "new token"
+    rows = [
+        ("speed", f"{counted(phase.tokens, unit)} / {duration(phase.seconds)} = {number(phase.tok_s)} tok/s")
+    ]
+    if phase.note:
+        rows.append(("note", phase.note))
+    if phase.demand:
+        rows += _arithmetic(run, phase, phase.demand)
+    if counters := counters_line(phase):
+        rows.append(("counters", counters))
+    if phase.joules_per_token:
+        rows.append((
+            "energy",
+            f"{number(phase.conditions.power_w)} W ({phase.conditions.power_source}) / "
+            f"{number(phase.tok_s)} tok/s "
+            f"= {number(phase.joules_per_token)} J/token, or {number(phase.tok_s_per_watt)} tok/s per W",
+        ))  # fmt: skip
+    if phase.name == "decode" and run.spread:
+        rows.append(("per token", run.spread.summary))
+    if reason := above_roof(run, phase):
+        rows.append(("note", reason))
+    return title, [
+        *rows,
+        ("why", remedy(run, phase)),
+        *(("also", cause.text) for cause in causes(run, phase)),
+    ]
+
+
+def explain(run: Run) -> list[Section]:
+    rule = (
+        f"The larger fraction names the limit, unless memory is under {percent(NEAR_MEMORY)} and compute "
+        "under "
+        f"{percent(NEAR_COMPUTE)}: then neither binds, and the run is overhead-bound."
+    )
+    reading = [("rule", rule), ("~", "marks a gain estimated from the roofs, not measured.")]
+    return [_phase(run, run.decode), _phase(run, run.prefill), _roofs(run.model), ("Reading this", reading)]

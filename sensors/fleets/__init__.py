@@ -1,0 +1,1 @@
+"""The GPUs of other machines, through dcgm-exporter and Prometheus."""

@@ -1,0 +1,223 @@
+"""Reading one NVIDIA card and its MIG slices."""
+
+import time
+from typing import Any
+
+import psutil
+import pynvml
+from msgspec.structs import replace
+
+from gputop_llm.core.readings import Gpu
+from gputop_llm.sensors.catalogue import bus_rates, find_card, slice_rates
+from gputop_llm.sensors.nvidia.calls import Calls
+from gputop_llm.sensors.nvidia.gpm import Gpm, primed
+from gputop_llm.sensors.nvidia.processes import read_processes
+
+_SM_CLOCK, _MEMORY_CLOCK, _CORE_SENSOR = 1, 2, 0
+_MEMORY_V2 = 0x02000028
+_POWER_INSTANT = 186
+_ALL_LINKS = 0xFFFFFFFF
+# Running totals: (field id, scope), the reading each feeds, and bytes per count.
+_TRAFFIC = {
+    (197, 0): ("pcie_tx_bytes_s", 1),
+    (198, 0): ("pcie_rx_bytes_s", 1),
+    (138, _ALL_LINKS): ("nvlink_tx_bytes_s", 1024),
+    (139, _ALL_LINKS): ("nvlink_rx_bytes_s", 1024),
+}
+_THROTTLE_BITS = {0x4: "power cap", 0x8: "hardware slowdown", 0x20: "heat", 0x40: "heat", 0x80: "power brake"}
+_INTEGRATED = ("NVIDIA GB10",)
+_FAILED_TICKS_TO_LOST = 5
+_MIG_RESCAN_S = 10.0
+_LOST = "lost: see dmesg, then reset it or reboot"
+
+
+def _scaled(value: float | None, factor: float) -> float | None:
+    return None if value is None else value * factor
+
+
+def _memory(call: Calls, handle: object) -> tuple[int | None, int | None]:
+    """Used and total. Version 2 leaves the driver's reserve out of `used`, as nvidia-smi does."""
+    info = call("DeviceGetMemoryInfo", handle, _MEMORY_V2, key="memory v2")
+    if info is None and call.unsupported("memory v2"):
+        info = call("DeviceGetMemoryInfo", handle)
+    return (None, None) if info is None else (info.used, info.total)
+
+
+class _Slice:
+    def __init__(self, card: object, handle: object, identity: Gpu) -> None:
+        self._call, self._handle, self._identity = Calls(), handle, identity
+        instance = self._call("DeviceGetGpuInstanceId", handle)
+        self.gpm = None if instance is None else Gpm(self._call, card, instance)
+
+    def read(self) -> Gpu:
+        used, total = _memory(self._call, self._handle)
+        activity = self.gpm.read() if self.gpm else {}
+        processes = read_processes(self._call, self._handle)
+        return replace(
+            self._identity, memory_used_bytes=used, memory_total_bytes=total, processes=processes, **activity
+        )
+
+
+class NvmlCard:
+    def __init__(self, index: int) -> None:
+        self._call = Calls()
+        self._identity = Gpu(index)
+        self._handle: Any = None
+        self._gpm: Gpm | None = None
+        self._slices: dict[str, _Slice] = {}
+        self._mig_scanned_t: float | None = None
+        self._failed_ticks = 0
+        self._totals: dict[int, float] = {}
+        self._totals_t = 0.0
+
+    def read(self) -> list[Gpu]:
+        call = self._call
+        call.lost, call.last_error = False, None
+        if self._handle is None and not self._open():
+            denied = call.last_error in (None, pynvml.NVML_ERROR_NO_PERMISSION)
+            return [replace(self._identity, fault="no permission to read it" if denied else _LOST)]
+        gpu = self._read_card()
+        silent = gpu.memory_total_bytes is None and gpu.busy_pct is None and gpu.temperature_c is None
+        failing = silent and call.last_error == pynvml.NVML_ERROR_UNKNOWN
+        self._failed_ticks = self._failed_ticks + 1 if failing else 0
+        if call.lost or self._failed_ticks >= _FAILED_TICKS_TO_LOST:
+            return [replace(self._identity, fault=_LOST)]
+        return [gpu, *(part.read() for part in self._slices.values())]
+
+    @property
+    def due_t(self) -> float:
+        """When its activity can next be read."""
+        meters = [part.gpm for part in self._slices.values()] or [self._gpm]
+        return max(meter.due_t if meter else 0 for meter in meters)
+
+    def with_fault(self, fault: str) -> Gpu:
+        return replace(self._identity, fault=fault)
+
+    def identity(self) -> Gpu:
+        """What never changes, without the cost of a reading."""
+        if self._handle is None and not self._open():
+            return self._identity
+        limit = _scaled(self._call("DeviceGetEnforcedPowerLimit", self._handle), 1e-3)
+        return replace(self._identity, memory_total_bytes=self._memory_total, power_limit_w=limit)
+
+    def _open(self) -> bool:
+        call = self._call
+        handle = self._handle = call("DeviceGetHandleByIndex", self._identity.index)
+        if handle is None:
+            return False
+        name, pci = call("DeviceGetName", handle), call("DeviceGetPciInfo", handle)
+        max_memory_mhz = call("DeviceGetMaxClockInfo", handle, _MEMORY_CLOCK, key="max memory clock")
+        self._memory_total = _memory(call, handle)[1]
+        self._card = find_card(name, self._memory_total)
+        self._identity = replace(
+            self._identity,
+            uuid=call("DeviceGetUUID", handle),
+            name=name,
+            pci=None if pci is None else f"{pci.domain:04x}:{pci.bus:02x}:{pci.device:02x}",
+            unified_memory=name in _INTEGRATED,
+            sm_clock_max_mhz=call("DeviceGetMaxClockInfo", handle, _SM_CLOCK, key="max SM clock"),
+            memory_clock_max_mhz=max_memory_mhz,
+            nominal=self._card.rates
+            if self._card
+            else bus_rates(call("DeviceGetMemoryBusWidth", handle), max_memory_mhz),
+        )
+        self._gpm = primed.pop(self._identity.index, None) or Gpm(call, handle)
+        return True
+
+    def _read_card(self) -> Gpu:
+        call, handle = self._call, self._handle
+        self._scan_mig()
+        used, total = _memory(call, handle)
+        if self._identity.unified_memory:
+            system = psutil.virtual_memory()
+            used, total = system.total - system.available, system.total
+        use = call("DeviceGetUtilizationRates", handle)
+        fields = call.fields(handle, [(_POWER_INSTANT, 0), *_TRAFFIC])
+
+        limit = _scaled(call("DeviceGetEnforcedPowerLimit", handle), 1e-3)
+        averaged = _POWER_INSTANT not in fields
+        power = _scaled(call("DeviceGetPowerUsage", handle) if averaged else fields[_POWER_INSTANT], 1e-3)
+        if power is not None and limit and power > 2 * limit:
+            power = None  # A sleeping laptop GPU reports hundreds of watts.
+
+        temperature = call("DeviceGetTemperatureV", handle, _CORE_SENSOR)
+        if call.unsupported("DeviceGetTemperatureV"):
+            temperature = call("DeviceGetTemperature", handle, _CORE_SENSOR)
+        reasons = call("DeviceGetCurrentClocksEventReasons", handle)
+        if call.unsupported("DeviceGetCurrentClocksEventReasons"):
+            reasons = call("DeviceGetCurrentClocksThrottleReasons", handle)
+        throttle = (
+            None if reasons is None else {name for bit, name in _THROTTLE_BITS.items() if reasons & bit}
+        )
+
+        activity = self._gpm.read() if self._gpm and not self._identity.mig_enabled else {}
+        return replace(
+            self._identity,
+            memory_used_bytes=used,
+            memory_total_bytes=total,
+            busy_pct=None if use is None else use.gpu,
+            power_w=power,
+            power_averaged=averaged and power is not None,
+            power_limit_w=limit,
+            energy_j=_scaled(call("DeviceGetTotalEnergyConsumption", handle), 1e-3),
+            temperature_c=temperature,
+            sm_clock_mhz=call("DeviceGetClockInfo", handle, _SM_CLOCK, key="SM clock"),
+            memory_clock_mhz=call("DeviceGetClockInfo", handle, _MEMORY_CLOCK, key="memory clock"),
+            throttle=None if throttle is None else tuple(sorted(throttle)),
+            processes=None if self._identity.mig_enabled else read_processes(call, handle),
+            **self._traffic(fields) | activity,
+        )
+
+    def _traffic(self, totals: dict[int, float]) -> dict[str, float]:
+        """Rates from running totals. A total that went down has wrapped, and gives no rate this once."""
+        now = time.monotonic()
+        before, seconds = self._totals, now - self._totals_t
+        self._totals, self._totals_t = totals, now
+        return {
+            name: (totals[field] - before[field]) * unit / seconds
+            for (field, _), (name, unit) in _TRAFFIC.items()
+            if field in totals and field in before and totals[field] >= before[field] and seconds > 0
+        }
+
+    def _scan_mig(self) -> None:
+        call, now = self._call, time.monotonic()
+        if self._mig_scanned_t is not None and now - self._mig_scanned_t < _MIG_RESCAN_S:
+            return
+        self._mig_scanned_t = now
+        mode = call("DeviceGetMigMode", self._handle)
+        enabled = mode is not None and mode[0] == 1
+        self._identity = replace(self._identity, mig_enabled=enabled)
+        found = {}
+        for slot in range((call("DeviceGetMaxMigDeviceCount", self._handle) or 0) if enabled else 0):
+            handle = call("DeviceGetMigDeviceHandleByIndex", self._handle, slot, key=("slice", slot))
+            uuid = None if handle is None else Calls()("DeviceGetUUID", handle)
+            if uuid is not None:
+                known = self._slices.pop(uuid, None)
+                found[uuid] = known or self._new_slice(slot, uuid, handle)
+        self._close_slices()
+        self._slices = found
+
+    def _new_slice(self, slot: int, uuid: str, handle: object) -> _Slice:
+        call, card = Calls(), self._card
+        memory, attributes = _memory(call, handle)[1], call("DeviceGetAttributes", handle)
+        whole_memory = self._memory_total or (card.memory_bytes if card else None)
+        nominal = slice_rates(
+            self._identity.nominal,
+            memory / whole_memory if memory and whole_memory else None,
+            attributes.multiprocessorCount / card.sms
+            if attributes is not None and card and card.sms
+            else None,
+        )
+        name = call("DeviceGetName", handle)
+        identity = Gpu(self._identity.index, uuid, name, self._identity.pci, mig_slice=slot, nominal=nominal)
+        return _Slice(self._handle, handle, identity)
+
+    def _close_slices(self) -> None:
+        for part in self._slices.values():
+            if part.gpm:
+                part.gpm.close()
+
+    def close(self) -> None:
+        self._close_slices()
+        if self._gpm:
+            self._gpm.close()

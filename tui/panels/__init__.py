@@ -1,0 +1,1 @@
+"""Pure drawings: a snapshot and a size in, lines out."""

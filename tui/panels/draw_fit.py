@@ -1,0 +1,108 @@
+"""The fit screen's panels. A prediction is drawn dashed and with a `~`, as nothing measured is."""
+
+from typing import NamedTuple
+
+from rich.text import Text
+
+from gputop_llm.core.fit.prediction import Prediction
+from gputop_llm.core.text import one_line
+from gputop_llm.reports.words import fit as words
+from gputop_llm.reports.words.fit import FitReport
+from gputop_llm.tui import look
+from gputop_llm.tui.look import COLOURS, LETTERS, MUTED, cell, muted
+from gputop_llm.tui.widgets.panel import Drawing
+
+
+class FitView(NamedTuple):
+    report: FitReport | None = None
+    error: str | None = None
+    selected: int = 0
+    pinned: tuple[str, str] | None = None
+    """The label and the format of the row that the selected one is compared with."""
+
+    @property
+    def row(self) -> Prediction | None:
+        rows = self.report.ranked if self.report else []
+        return rows[min(self.selected, len(rows) - 1)] if rows else None
+
+    @property
+    def rival(self) -> Prediction | None:
+        rows = self.report.rows if self.report else ()
+        return next((row for row in rows if (row.label, row.quant) == self.pinned), None)
+
+
+def header(view: FitView, width: int, height: int) -> Drawing:
+    about = one_line(words.job_text(view.report)) if view.report else ""
+    title = Text.assemble(("Fit  ", f"bold {look.ACCENT}"), (about, "bold"))
+    return Drawing([look.spread(title, Text(" PREDICTED ", f"bold reverse {COLOURS['overhead']}"), width)])
+
+
+def _bar(row: Prediction, top: float, width: int) -> Text:
+    if row.decode is None:
+        return cell(
+            Text(words.misfit_text(row), look.BAD) if not row.fits else muted("fits; not measured yet"), width
+        )
+    return cell(Text(words.bar_text(row.decode, top, width, "╍┄●"), COLOURS[row.decode.bound]), width)
+
+
+def chart(view: FitView, width: int, height: int) -> Drawing:
+    title = Text.assemble("Decode tok/s", muted("  ● predicted, ┄ its range; * this machine's"))
+    report = view.report
+    if view.error or report is None:
+        return Drawing(
+            look.wrap(view.error, width, look.BAD) if view.error else [muted("Reading the model's header.")],
+            title,
+        )
+    rows, chosen, rival = report.ranked, view.row, view.rival
+    top = max((row.decode.high for row in rows if row.decode), default=1)
+    name_width = min(width * 2 // 5, max(len(report.label(row)) for row in rows))
+    start = max(0, min(min(view.selected, len(rows) - 1) - height // 2, len(rows) - height))
+    lines = []
+    for row in rows[start : start + height]:
+        bound = row.decode.bound if row.decode else None
+        figures = Text.assemble(
+            (f"{words.rate_text(row.decode):>7} ", "bold"), (LETTERS[bound], COLOURS[bound]),
+            muted(f" {words.range_text(row.decode):<11}" if width >= 60 else " "),
+        )  # fmt: skip
+        cost = muted(f"{words.about(row.usd_per_million(report.tariff)):>7} $/Mtok" if width >= 90 else "")
+        name = Text(
+            one_line(report.label(row)), "bold reverse" if row is chosen else "" if row.fits else MUTED
+        )
+        room = max(1, width - name_width - 1 - figures.cell_len - cost.cell_len)
+        mark = Text(">" if row is chosen else "+" if row is rival else " ", f"bold {look.ACCENT}")
+        lines.append(Text.assemble(mark, cell(name, name_width), figures, _bar(row, top, room), cost))
+    return Drawing(lines, title)
+
+
+def details(view: FitView, width: int, height: int) -> Drawing:
+    row, report = view.row, view.report
+    if row is None or report is None or view.error:
+        return Drawing([])
+    rows = [*words.details(row, report.tariff), *(("note", note) for note in report.notes)]
+    if height > 12:
+        rows.append(("basis", words.tariff_text(report.tariff)))
+    title = Text.assemble(
+        (one_line(report.label(row)), f"bold {look.TEXT}"),
+        ("  fits", look.GOOD) if row.fits else ("  does not fit", look.BAD),
+    )
+    return Drawing(look.named_rows(rows, width, 8), title)
+
+
+def comparison(view: FitView, width: int, height: int) -> Drawing:
+    row, rival = view.row, view.rival
+    if row is None or rival is None or row is rival:
+        return Drawing(
+            look.wrap("Press Enter on one card, then on another, to compare them.", width, MUTED),
+            "Comparison",
+        )
+    column = min(26, (width - 16) // 2)
+    lines = [
+        Text.assemble(
+            cell(muted(name), 16),
+            *(cell(Text(one_line(text), "" if position else "bold"), column, right=True) for text in texts),
+        )
+        for position, (name, *texts) in enumerate(words.side_by_side(rival, row))
+    ]
+    return Drawing(
+        [*look.wrap(" ".join(words.what_matters(rival, row)), width), Text(), *lines], "Comparison"
+    )

@@ -1,0 +1,76 @@
+"""Everyone's requests on a server, by its own counters."""
+
+from rich.text import Text
+
+from gputop_llm.core.events import Traffic
+from gputop_llm.core.folds.state import Snapshot
+from gputop_llm.core.folds.traffic import batch_text, figures
+from gputop_llm.core.text import one_line
+from gputop_llm.core.units import MISSING
+from gputop_llm.reports.words.advice import no_verdict
+from gputop_llm.reports.words.explain import evidence
+from gputop_llm.tui import look
+from gputop_llm.tui.look import MUTED, figure, muted
+from gputop_llm.tui.panels.draw_verdict import roof_bars
+from gputop_llm.tui.widgets.panel import Drawing
+
+# The panel keeps this height whatever it says, so that the screen does not jump.
+_FULL_LINES = 6
+# Below this, the missing figures would crowd out the reason why they are missing.
+_NARROW = 58
+
+
+def _flowed(parts: list[Text], width: int) -> list[Text]:
+    lines: list[Text] = []
+    for part in parts:
+        if lines and lines[-1].cell_len + 2 + part.cell_len <= width:
+            lines[-1] = Text.assemble(lines[-1], "  ", part)
+        else:
+            lines.append(part)
+    return lines
+
+
+def _figures(seen: Traffic, with_missing: bool) -> list[Text]:
+    return [
+        figure(text, name=name)
+        for name, text in figures(seen)
+        if with_missing or not text.startswith(MISSING)
+    ]
+
+
+def traffic(snapshot: Snapshot, width: int, height: int) -> Drawing:
+    """In full until a prompt of our own has run, and then in one line."""
+    model, seen, phase = snapshot.model, snapshot.traffic, snapshot.in_flight
+    title = Text("Server traffic", f"bold {look.TEXT}")
+    if model is None or model.server is None:
+        return Drawing([], title)
+    if phase:
+        title = Text.assemble(title, " ", look.badge(phase.verdict.bound))
+    if seen is None:
+        lines = [muted("Reading its counters.")]
+    elif seen.error:
+        title.append("  lost; reconnecting", f"bold {look.BAD}")
+        lines = look.wrap(seen.error, width, look.BAD)
+    elif snapshot.run:
+        known = _figures(seen, with_missing=False)
+        lines = [look.fit(known, width, "  ") if known else look.cell(muted(seen.missing or ""), width)]
+    else:
+        lines = _flowed(_figures(seen, with_missing=width >= _NARROW), width)
+        words = (
+            "Idle."
+            if seen.running == 0
+            else ""
+            if seen.running is None
+            else "A verdict needs a second of steady decoding."
+        )
+        if phase and phase.verdict.bound != "unknown":
+            title.append(f" {evidence(phase)}", MUTED)
+            lines += roof_bars(phase, width)
+            words = batch_text(seen)
+        elif phase:
+            words = no_verdict(model, phase)
+        lines += look.wrap_text(
+            Text.assemble(words + " " * bool(words), muted(one_line(seen.missing or ""))), width
+        )
+    rows = 1 if snapshot.run else _FULL_LINES - (width >= 100)
+    return Drawing([*lines, *[Text()] * rows][:rows], title)
