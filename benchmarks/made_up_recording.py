@@ -6,10 +6,9 @@ from pathlib import Path
 import msgspec
 
 from benchmarks.published import on_card, shape_of
-from gputop_llm.cli.recording import FORMAT, VERSION, Header
 from gputop_llm.core import events as ev
 from gputop_llm.core.readings import Gpu, Host
-from gputop_llm.engines.process.protocol import encode
+from gputop_llm.core.recording import FORMAT, VERSION, Header, encode
 
 _WORDS = " Every token reads all of the weights, so memory sets the pace.".replace(" ", "| ").split("|")[1:]
 

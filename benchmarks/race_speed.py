@@ -13,10 +13,10 @@ import psutil
 
 from benchmarks.contenders import BareLoop
 from benchmarks.terminal import Terminal
-from gputop_llm.cli.race_plan import built_in_text
 from gputop_llm.core import events as ev
 from gputop_llm.core.commands import Load, Score
 from gputop_llm.engines.process.client import WorkerClient
+from gputop_llm.requests.race import built_in_text
 
 ROOT = Path(__file__).parents[1]
 

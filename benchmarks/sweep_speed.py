@@ -4,7 +4,6 @@ import statistics
 import subprocess
 import sys
 import tempfile
-from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
@@ -13,13 +12,13 @@ from queue import SimpleQueue
 from benchmarks import made_up_recording
 from benchmarks.contenders import MODEL, PROGRAM, PROMPT, BareLoop, model_file
 from benchmarks.ratios import Result, against, at_most, median_ratio
-from gputop_llm.cli.journal import Journal
-from gputop_llm.cli.session import Session
 from gputop_llm.core import events as ev
 from gputop_llm.core.commands import Load, Measure, Sampling, Settings
 from gputop_llm.core.sweep import Cell
 from gputop_llm.core.trial import Trial
 from gputop_llm.engines.process.client import WorkerClient
+from gputop_llm.runtime.chat import ChatSession
+from gputop_llm.store.recorder import Recorder
 
 _PROMPT_TOKENS, _GEN_TOKENS = 16, 8
 # A child's peak starts from its parent's, so the parent here is a bare interpreter.
@@ -81,8 +80,8 @@ def recording(threads: int, turns: int) -> Iterator[Result]:
 
     with (
         tempfile.TemporaryDirectory() as folder,
-        Journal("run", Namespace(record=f"{folder}/run.jsonl", no_text=False)) as journal,
-        Session(Load(model, threads=threads), settings, 0.25, listen) as session,
+        Recorder("run", f"{folder}/run.jsonl") as journal,
+        ChatSession(Load(model, threads=threads), settings, 0.25, listen) as session,
     ):
         session.load(model)
         session.ask(PROMPT[:11])

@@ -3,8 +3,8 @@
 import argparse
 import sys
 
-from gputop_llm.cli import options
 from gputop_llm.cli.output import print_json, say
+from gputop_llm.cli.parser import Parser, add_json
 from gputop_llm.core.units import counted, decimal
 from gputop_llm.models.conversion.derived import derived_files, derived_folder, remove_derived
 
@@ -14,15 +14,15 @@ _EPILOG = "Downloads are in the Hugging Face cache, which `hf cache` manages; th
 _EXAMPLES = "\n\nexamples:\n  gputop-llm cache clear Q4_0"
 
 
-def arguments() -> options.Parser:
-    parser = options.Parser(
+def arguments() -> Parser:
+    parser = Parser(
         "gputop-llm cache", "List or clear the converted and quantized models.", _EPILOG + _EXAMPLES
     )
     parser.add_argument("action", nargs="?", choices=["list", "clear"], default="list")
     parser.add_argument(
         "match", nargs="?", default="", metavar="TEXT", help="only the files whose name holds this"
     )
-    options.add_json(parser)
+    add_json(parser)
     return parser
 
 

@@ -5,8 +5,8 @@ import importlib
 
 import shtab
 
-from gputop_llm.cli import options
 from gputop_llm.cli.main import COMMANDS
+from gputop_llm.cli.parser import Parser
 
 _EPILOG = """\
 examples:
@@ -16,14 +16,14 @@ examples:
 _PATHS = ("MODEL", "FILE", "PATH", "CSV", "PEM", "OLD", "NEW")
 
 
-def arguments() -> options.Parser:
-    parser = options.Parser("gputop-llm completion", "Print a completion script for a shell.", _EPILOG)
+def arguments() -> Parser:
+    parser = Parser("gputop-llm completion", "Print a completion script for a shell.", _EPILOG)
     parser.add_argument("shell", choices=["bash", "zsh", "fish"])
     return parser
 
 
-def _parser_of(command: str) -> options.Parser:
-    parser: options.Parser = importlib.import_module(f"gputop_llm.cli.{command}").arguments()
+def _parser_of(command: str) -> Parser:
+    parser: Parser = importlib.import_module(f"gputop_llm.cli.{command}").arguments()
     for action in parser._actions:
         if action.metavar in _PATHS:
             vars(action)["complete"] = shtab.FILE

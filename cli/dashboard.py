@@ -2,12 +2,14 @@
 
 import argparse
 
-from gputop_llm.cli import options
+from gputop_llm.cli import gpus
 from gputop_llm.cli.display import add_display, prepare_display
-from gputop_llm.cli.output import EXITS, has_terminal, program_version
-from gputop_llm.cli.prompt import read_prompt
-from gputop_llm.cli.server_options import add_fleet, add_server
-from gputop_llm.core.errors import BadInput
+from gputop_llm.cli.flags import add_flags, keywords
+from gputop_llm.cli.output import EXITS, has_terminal, print_result
+from gputop_llm.cli.parser import Parser
+from gputop_llm.core.errors import BadInput, LateProblem
+from gputop_llm.requests.run import DashboardRequest
+from gputop_llm.store.provenance import program_version
 
 _EPILOG = """\
 commands:
@@ -32,31 +34,17 @@ examples:
 """
 
 
-def arguments() -> options.Parser:
-    parser = options.Parser(
+def arguments() -> Parser:
+    parser = Parser(
         "gputop-llm",
         "Watch a model generate beside live GPU readings, and see which limit binds it.",
         _EPILOG,
     )
-    parser.add_argument("model", nargs="?", type=options.model_name, metavar="MODEL", help=options.MODEL_HELP)
-    parser.add_argument(
-        "--default-model", action="store_true", help="without a MODEL, load one that suits this machine"
-    )
-    options.add_prompt(parser)
+    add_flags(parser, DashboardRequest)
     parser.add_argument("-1", "--once", action="store_true", help="print one report, as `gpus` does")
     parser.add_argument("--json", action="store_true", help="print that report as JSON")
-    parser.add_argument(
-        "--interval",
-        type=options.within(float, 0.2, 60),
-        metavar="S",
-        help="seconds between readings (default: 0.5, or 2 with --low-bandwidth)",
-    )
     parser.add_argument("-V", "--version", action="store_true", help="print the version")
-    options.add_recording(parser)
-    add_server(parser)
-    add_fleet(parser)
-    options.add_loading(parser)
-    options.add_generation(parser)
+    gpus.add_fleet(parser)
     add_display(parser)
     return parser
 
@@ -65,54 +53,47 @@ def main(args: argparse.Namespace) -> int:
     if args.version:
         print(f"gputop-llm {program_version()}")
         return 0
-    args.fallback = None
-    if args.model is None and getattr(args, "default_model", False):
-        _choose_model(args)
-    if args.model is None and (args.prompt or args.prompt_file):
+    request = DashboardRequest(**keywords(args, DashboardRequest), dcgm=args.dcgm, prometheus=args.prometheus)
+    if (request.prompt or request.prompt_file) and not (request.model or request.default_model):
         raise BadInput("A prompt needs a model: gputop-llm MODEL -p TEXT.")
     if args.once or args.json or not has_terminal():
-        return _report(args)
-    return _show(args, read_prompt(args))
+        return _report(args, request)
+    return _show(args, request)
 
 
-def _choose_model(args: argparse.Namespace) -> None:
-    from gputop_llm.core.commands import SUGGESTED
-    from gputop_llm.engines.setup.provision import suggested_model
-
-    args.model = SUGGESTED if args.engine == "llamacpp" else suggested_model()
-    args.fallback = SUGGESTED if args.model != SUGGESTED else None
-
-
-def _report(args: argparse.Namespace) -> int:
-    if args.record:
+def _report(args: argparse.Namespace, request: DashboardRequest) -> int:
+    if request.record:
         raise BadInput("Without a terminal there is no dashboard to record. Record `run`, `race` or `bench`.")
-    if args.model is None:
-        from gputop_llm.cli import gpus
-
+    if request.model is None and not request.default_model:
         return gpus.main(args)
-    from gputop_llm.cli.server_report import report_server
+    from gputop_llm.calls.server_traffic import server_traffic
     from gputop_llm.models.spec import names_a_server
 
-    if not names_a_server(args.model) or args.prompt or args.prompt_file:
+    if not request.model or not names_a_server(request.model) or request.prompt or request.prompt_file:
         raise BadInput(
-            "The dashboard needs a terminal and prints no report of a model. Use `gputop-llm run MODEL -p "
-            "TEXT`."
+            "The dashboard needs a terminal and prints no report of a model. "
+            "Use `gputop-llm run MODEL -p TEXT`."
         )
-    return report_server(args)
+    print_result(server_traffic(request.load(request.model), request.api_key()), args.json)
+    return 0
 
 
-def _show(args: argparse.Namespace, prompt: str | None) -> int:
-    display = prepare_display(args)
-    from gputop_llm.cli.dashboard_session import DashboardSession
-    from gputop_llm.cli.journal import Journal
+def _show(args: argparse.Namespace, request: DashboardRequest) -> int:
+    prompt, display = request.read_prompt(request.prompt), prepare_display(args)
+    from gputop_llm.cli.dashboard_controller import DashboardController
 
-    with Journal("dashboard", args, saves=True) as journal, DashboardSession(args, journal) as session:
+    with (
+        request.recorder("dashboard", saves=True) as recorder,
+        DashboardController(request, recorder, args.low_bandwidth) as session,
+    ):
         # The model starts loading while Textual is imported.
-        if args.model:
-            session.load(args.model)
+        if session.first_model:
+            session.load(session.first_model)
         if prompt:
             session.ask(prompt)
         from gputop_llm.tui.terminal import show_dashboard
 
-        ending = show_dashboard(session, prompt, session.has_fleet and not args.model, display)
+        ending = show_dashboard(session, prompt, session.has_fleet and not session.first_model, display)
+    if recorder.failure:
+        raise LateProblem(recorder.failure)
     return EXITS[ending]

@@ -6,8 +6,9 @@ import gc
 import os
 from pathlib import Path
 
-from gputop_llm.cli.options import Parser
+from gputop_llm.cli.parser import Parser
 from gputop_llm.core.display import Display
+from gputop_llm.core.errors import Problem
 
 
 def add_display(parser: Parser) -> None:
@@ -51,3 +52,11 @@ def prepare_display(args: argparse.Namespace) -> Display:
     return Display(
         _locale_lacks_utf8() if args.ascii is None else args.ascii, colour, args.light, args.low_bandwidth
     )
+
+
+def raise_unless_quit(ending: str) -> None:
+    """Tell the library how a screen ended, in the exceptions that it expects."""
+    if ending == "signal":
+        raise KeyboardInterrupt
+    if ending == "crash":
+        raise Problem("The screen failed; its report is above. Use --plain, and please report this.")

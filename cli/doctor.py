@@ -6,8 +6,8 @@ import time
 
 import msgspec
 
-from gputop_llm.cli import options
 from gputop_llm.cli.output import EXIT_FAILED, StatusLine, print_json, print_rows, say
+from gputop_llm.cli.parser import Parser, add_json
 from gputop_llm.core.errors import BadInput
 from gputop_llm.core.events import Progress
 from gputop_llm.core.model import EngineName
@@ -20,11 +20,9 @@ _EPILOG = "The exit code is 0 if at least one engine can run, and 1 if none can.
 _EXAMPLES = "\n\nexamples:\n  gputop-llm doctor --json\n  gputop-llm doctor --install"
 
 
-def arguments() -> options.Parser:
-    parser = options.Parser(
-        "gputop-llm doctor", "Check the driver, the engines and the caches.", _EPILOG + _EXAMPLES
-    )
-    options.add_json(parser)
+def arguments() -> Parser:
+    parser = Parser("gputop-llm doctor", "Check the driver, the engines and the caches.", _EPILOG + _EXAMPLES)
+    add_json(parser)
     parser.add_argument(
         "--install", action="store_true", help="first install the best engine for this machine, with pip"
     )

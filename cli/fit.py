@@ -1,29 +1,17 @@
 """`gputop-llm fit`: will it fit, how fast would it run, and on which card."""
 
 import argparse
-import sys
 import textwrap
-from functools import partial
 
-import msgspec
-
-from gputop_llm.cli import options
-from gputop_llm.cli.fit_plan import add_fit_options, predict
-from gputop_llm.cli.output import aligned, print_json, say
-from gputop_llm.cli.server_options import add_server
-from gputop_llm.core.errors import BadInput, Problem
-from gputop_llm.core.fit.prediction import Prediction, Rate
-from gputop_llm.core.text import one_line
-from gputop_llm.core.units import MISSING, gib, whole
+from gputop_llm.calls.fit import fit
+from gputop_llm.cli.flags import add_flags, keywords
+from gputop_llm.cli.output import print_result
+from gputop_llm.cli.parser import Parser, add_json
 from gputop_llm.models.built_in import DESIGNS
-from gputop_llm.models.outline import Outline, read_outline
-from gputop_llm.models.spec import names_a_server
-from gputop_llm.reports.words import fit as words
-from gputop_llm.reports.words.fit import FitReport
+from gputop_llm.requests.fit import FitRequest
 
-_WIDTH = 80
 _EPILOG = f"""\
-{textwrap.fill(f"built-in shapes: {', '.join(DESIGNS)}", _WIDTH, break_on_hyphens=False)}
+{textwrap.fill(f"built-in shapes: {', '.join(DESIGNS)}", 80, break_on_hyphens=False)}
 
 examples:
   gputop-llm fit llama-3-8b --quant Q4_K_M --context 8k
@@ -32,194 +20,13 @@ examples:
 """
 
 
-def _served_outline(args: argparse.Namespace, model: str) -> Outline:
-    from queue import SimpleQueue
-
-    from gputop_llm.cli.server_options import server_options
-    from gputop_llm.core import events as ev
-    from gputop_llm.core.commands import Load
-    from gputop_llm.engines.process.client import WorkerClient
-
-    events: SimpleQueue[ev.Event] = SimpleQueue()
-    worker = WorkerClient(Load(model, measure="never", server=server_options(args)), events.put)
-    try:
-        while not isinstance(event := events.get(), ev.Loaded):
-            if isinstance(event, ev.Failed):
-                raise (BadInput if event.bad_input else Problem)(event.message)
-    finally:
-        worker.close()
-        worker.wait()
-    if event.model.shape is None:
-        raise BadInput("The server does not give its model's shape. Name the model itself instead.")
-    return Outline(event.model.name, event.model.format, event.model.shape)
-
-
-def _read(args: argparse.Namespace, model: str) -> Outline:
-    if not names_a_server(model):
-        return read_outline(model)
-    return read_outline(args.shape) if args.shape else _served_outline(args, model)
-
-
-def _rate_json(name: str, rate: Rate | None) -> dict[str, object]:
-    return {
-        f"{name}_tok_s": rate and rate.tok_s,
-        f"{name}_tok_s_low": rate and rate.low,
-        f"{name}_tok_s_high": rate and rate.high,
-        f"{name}_bound": rate and rate.bound,
-    }
-
-
-def _row_json(row: Prediction, report: FitReport) -> dict[str, object]:
-    return {
-        "gpu": row.card.name,
-        "count": row.count,
-        "quant": row.quant,
-        "fits": row.fits,
-        **_rate_json("decode", row.decode),
-        **_rate_json("prefill", row.prefill),
-        "ttft_s": row.ttft_s,
-        "engine": row.job.engine,
-        "bits_per_weight": row.bits_per_weight,
-        "weights_bytes": row.footprint.weights,
-        "kv_bytes": row.footprint.kv,
-        "buffers_bytes": row.footprint.buffers,
-        "available_bytes": round(row.count * row.card.usable_bytes),
-        "longest_context": row.longest_context,
-        "fewest_cards": row.fewest_cards,
-        "power_w": row.watts,
-        "price_usd": row.price_usd,
-        "price_year": row.card.price_year,
-        "tok_s_per_watt": row.tok_s_per_watt,
-        "tok_s_per_usd": row.tok_s_per_usd,
-        "usd_per_million_tokens": row.usd_per_million(report.tariff),
-        "local": row.card.is_local,
-        "calibrated_by": row.calibrated_by,
-        "notes": list(row.notes),
-    }
-
-
-def _pairs(report: FitReport) -> list[tuple[Prediction, Prediction]]:
-    """With exactly two choices of cards: the two, in each format."""
-    half = len(report.rows) // 2
-    two = len({row.label for row in report.rows}) == 2
-    return list(zip(report.rows[:half], report.rows[half:], strict=True)) if two else []
-
-
-def fit_json(report: FitReport) -> dict[str, object]:
-    job = {key: getattr(report.job, key) for key in ("context", "batch", "kv", "tensor_parallel")}
-    pairs = _pairs(report)
-    return {
-        "kind": "fit",
-        "predicted": True,
-        "model": {"name": report.model, "parameters": report.parameters},
-        **job,
-        "tariff": msgspec.to_builtins(report.tariff),
-        "rows": [_row_json(row, report) for row in report.rows],
-        "comparison": [{"quant": pair[0].quant, "what_matters": words.what_matters(*pair)} for pair in pairs],
-        "cards": [msgspec.to_builtins(row.card) for row in pairs[0]] if pairs else [],
-        "notes": list(report.notes),
-    }
-
-
-def _wrapped(text: str) -> list[str]:
-    return textwrap.wrap(one_line(text), _WIDTH, break_on_hyphens=False)
-
-
-def _chart(report: FitReport) -> list[str]:
-    rows = report.ranked
-    table = [
-        [
-            report.label(row),
-            words.rate_text(row.decode),
-            words.range_text(row.decode),
-            row.decode.bound if row.decode else MISSING,
-        ]
-        for row in rows
-    ]
-    header, *lines = aligned([["Decode", "tok/s", "range", "limit"], *table])
-    room, top = (
-        max(10, _WIDTH - len(header) - 2),
-        max((row.decode.high for row in rows if row.decode), default=1),
-    )
-
-    def bar(row: Prediction) -> str:
-        if row.decode is None:
-            return "" if row.fits else words.misfit_text(row)
-        return words.bar_text(row.decode, top, room, "=~|")
-
-    return [header, *(f"{line}  {bar(row)}".rstrip() for line, row in zip(lines, rows, strict=True))]
-
-
-def fit_text(report: FitReport) -> str:
-    rows, tariff = report.ranked, report.tariff
-    running = [row for row in rows if row.decode]
-    prefill = [["Prefill", "tok/s", "range", "limit", "first token"]] + [
-        [
-            report.label(row),
-            words.rate_text(row.prefill),
-            words.range_text(row.prefill),
-            row.prefill.bound,
-            words.ttft_text(row),
-        ]
-        for row in running
-        if row.prefill
-    ]
-    memory = [["Memory, GiB", "fits", "weights", "KV", "buffers", "of", "max ctx", "cards"]] + [
-        [
-            report.label(row), "yes" if row.fits else "NO", gib(row.footprint.weights), gib(row.footprint.kv),
-            f"~{gib(row.footprint.buffers)}", gib(row.count * row.card.usable_bytes),
-            whole(row.longest_context), whole(row.fewest_cards),
-        ]
-        for row in rows
-    ]  # fmt: skip
-    cost = [["Cost", "price", "tok/s per $", "per W", "$ per Mtok"]] + [
-        [
-            report.label(row),
-            words.price_text(row),
-            *map(words.about, (row.tok_s_per_usd, row.tok_s_per_watt, row.usd_per_million(tariff))),
-        ]
-        for row in running
-    ]
-    parts = [[*_wrapped(f"PREDICTED, not measured: {words.job_text(report)}")], _chart(report)]
-    parts += [aligned(table) for table in (prefill, memory, cost) if len(table) > 1]
-    pairs = _pairs(report)
-    if pairs:
-        parts.append(aligned(words.side_by_side(*pairs[0])[:-2]))
-    for pair in pairs:
-        sentences = " ".join(words.what_matters(*pair))
-        parts.append(_wrapped(f"At {pair[0].quant}: {sentences}"))
-    whose: dict[str, list[str]] = {}
-    for row in rows:
-        for note in words.row_notes(row):
-            whose.setdefault(note, []).append(report.label(row))
-    notes = [
-        "Speeds are over all streams, for a run that fills the context from empty.",
-        *[words.tariff_text(tariff)] * bool(running),
-        *["* is this machine's own."] * any(row.card.is_local for row in rows),
-        *(
-            f"{', '.join(labels) if len(labels) <= 8 else f'{len(labels)} rows'}: {note}"
-            for note, labels in whose.items()
-        ),
-        *report.notes,
-    ]
-    parts.append([line for note in notes for line in _wrapped(note)])
-    return "\n\n".join("\n".join(part) for part in parts)
-
-
-def arguments() -> options.Parser:
-    parser = options.Parser(
-        "gputop-llm fit", "Predict whether a model fits a card, and how fast it runs.", _EPILOG
-    )
-    add_fit_options(parser)
-    options.add_json(parser)
-    add_server(parser)
+def arguments() -> Parser:
+    parser = Parser("gputop-llm fit", "Predict whether a model fits a card, and how fast it runs.", _EPILOG)
+    add_flags(parser, FitRequest)
+    add_json(parser)
     return parser
 
 
 def main(args: argparse.Namespace) -> int:
-    report = predict(args, partial(_read, args))
-    if args.json:
-        print_json(fit_json(report))
-    else:
-        say(fit_text(report), sys.stdout)
+    print_result(fit(**keywords(args, FitRequest)), args.json)
     return 0

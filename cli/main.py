@@ -7,7 +7,7 @@ import signal
 import sys
 
 from gputop_llm.cli.output import EXIT_FAILED, EXIT_INTERRUPTED, EXIT_USAGE, print_json, say
-from gputop_llm.cli.settings import apply_settings
+from gputop_llm.cli.parser import apply_settings
 from gputop_llm.core.errors import BadInput, LateProblem, Problem
 
 COMMANDS = (
@@ -23,12 +23,10 @@ def _dispatch(argv: list[str]) -> int:
         parser = command.arguments()
         if not {"-h", "--help", "-V", "--version"} & set(rest):
             apply_settings(parser)
-        status: int = command.main(
-            parser.parse_args(rest) if "--" in rest else parser.parse_intermixed_args(rest)
-        )
+        status: int = command.main(parser.parse_words(rest))
     except Problem as problem:
         say(f"gputop-llm: {problem}")
-        if "--json" in argv and not isinstance(problem, LateProblem):
+        if "--json" in argv and problem.result is None and not isinstance(problem, LateProblem):
             print_json({"error": str(problem)})
         status = EXIT_USAGE if isinstance(problem, BadInput) else EXIT_FAILED
     sys.stdout.flush()
@@ -44,7 +42,9 @@ def main(argv: list[str] | None = None) -> int:
             signal.signal(number, signal.default_int_handler)
     try:
         return _dispatch(sys.argv[1:] if argv is None else argv)
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as interruption:
+        if str(interruption):
+            say(f"gputop-llm: {interruption}")
         return EXIT_INTERRUPTED
     except OSError as error:
         # Python flushes stdout once more as it exits.

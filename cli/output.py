@@ -1,21 +1,23 @@
-"""Writing plain text and JSON."""
+"""Writing results, messages and progress."""
 
-import json
+import argparse
 import os
 import shutil
 import sys
-import textwrap
-import time
-from collections.abc import Iterable, Mapping, Sequence
-from typing import TextIO
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, TextIO, TypeVar
 
+from gputop_llm.core.errors import Interrupted, Problem
 from gputop_llm.core.text import one_line, printable
+from gputop_llm.reports.formats import UNLIMITED_WIDTH, json_text, labelled
 
-SCHEMA = 1
+if TYPE_CHECKING:
+    from gputop_llm.results.base import Result
+
+Returned = TypeVar("Returned", bound="Result")
 EXIT_FAILED, EXIT_USAGE, EXIT_INTERRUPTED = 1, 2, 130
 EXITS = {"quit": 0, "signal": EXIT_INTERRUPTED, "crash": EXIT_FAILED}
 """By how a screen ended."""
-_NAME_WIDTH = 12
 
 
 def has_terminal() -> bool:
@@ -23,22 +25,12 @@ def has_terminal() -> bool:
     return all(map(os.isatty, (0, 1, 2))) and os.environ.get("TERM") != "dumb"
 
 
-def program_version() -> str:
-    from importlib.metadata import PackageNotFoundError, version
-
-    try:
-        return version("gputop-llm")
-    except PackageNotFoundError:  # The GPU check runs from a bare checkout.
-        return "unknown"
+def wants_screen(args: argparse.Namespace) -> bool:
+    return has_terminal() and not args.json and not args.plain
 
 
-def now_text() -> str:
-    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
-
-
-def json_text(fields: Mapping[str, object]) -> str:
-    # ASCII only: no control character of a model's reaches a terminal unescaped.
-    return json.dumps({"schema": SCHEMA, **fields}, indent=2, allow_nan=False).replace("\x7f", "\\u007f")
+def width_of(file: TextIO) -> int:
+    return shutil.get_terminal_size().columns if file.isatty() else UNLIMITED_WIDTH
 
 
 def print_json(fields: Mapping[str, object]) -> None:
@@ -49,13 +41,32 @@ def say(text: str, file: TextIO | None = None) -> None:
     print(printable(text), file=file or sys.stderr, flush=True)
 
 
-def aligned(rows: Sequence[Sequence[str]], left: int = 1) -> list[str]:
-    """A table whose columns after the first `left` hold figures."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return [
-        "  ".join((text.ljust if n < left else text.rjust)(widths[n]) for n, text in enumerate(row)).rstrip()
-        for row in rows
-    ]
+def print_rows(rows: Iterable[tuple[str, str]], file: TextIO, indent: str = "", wrap: bool = True) -> None:
+    """Print each name beside its text; on a terminal, wrapped under itself."""
+    for line in labelled(rows, width_of(file) if wrap else UNLIMITED_WIDTH, indent):
+        say(line, file)
+
+
+def print_result(result: "Result", as_json: bool, file: TextIO | None = None) -> None:
+    """JSON goes to stdout, and text to `file`, which is stdout unless given."""
+    if as_json:
+        print_json(result.to_dict())
+        return
+    text = result.to_text(width_of(file or sys.stdout))
+    if text:
+        say(text, file or sys.stdout)
+
+
+def print_outcome(call: Callable[[], Returned], as_json: bool, file: TextIO | None = None) -> Returned:
+    """Call the library and print its result, even the partial one of a failed or interrupted call."""
+    try:
+        result = call()
+    except (Problem, Interrupted) as ending:
+        if ending.result:
+            print_result(ending.result, as_json, file)
+        raise
+    print_result(result, as_json, file)
+    return result
 
 
 class StatusLine:
@@ -67,12 +78,7 @@ class StatusLine:
     def show(self, stage: str, amount: str = "") -> None:
         line = one_line(f"{stage}, {amount}" if amount else stage)
         if sys.stderr.isatty() and self._shown != (stage, amount):
-            print(
-                f"\r{line[: shutil.get_terminal_size().columns - 1]}\x1b[K",
-                end="",
-                file=sys.stderr,
-                flush=True,
-            )
+            print(f"\r{line[: width_of(sys.stderr) - 1]}\x1b[K", end="", file=sys.stderr, flush=True)
         elif not self._shown or self._shown[0] != stage:
             say(line if amount.endswith("left") else stage)
         self._shown = stage, amount
@@ -81,22 +87,3 @@ class StatusLine:
         if self._shown and sys.stderr.isatty():
             print("\r\x1b[K", end="", file=sys.stderr, flush=True)
         self._shown = None
-
-
-def print_rows(rows: Iterable[tuple[str, str]], file: TextIO, indent: str = "", wrap: bool = True) -> None:
-    """A name, then its text; on a terminal, wrapped under itself."""
-    width = shutil.get_terminal_size().columns if wrap and file.isatty() else 10_000
-    for name, text in rows:
-        opening = f"{indent}{name:<{_NAME_WIDTH - len(indent) - 1}} "
-        hanging = " " * _NAME_WIDTH
-        say(
-            textwrap.fill(
-                text,
-                max(width, 40),
-                initial_indent=opening,
-                subsequent_indent=hanging,
-                break_long_words=False,
-                break_on_hyphens=False,
-            ),
-            file,
-        )

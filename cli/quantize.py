@@ -3,12 +3,13 @@
 import argparse
 import sys
 
-from gputop_llm.cli import options
 from gputop_llm.cli.output import EXIT_INTERRUPTED, StatusLine, print_json, say
-from gputop_llm.cli.text_files import user_path
+from gputop_llm.cli.parser import Parser, add_json, argument_type
 from gputop_llm.core.events import Progress
 from gputop_llm.core.text import one_line
 from gputop_llm.core.units import decimal
+from gputop_llm.requests import values
+from gputop_llm.store.text_files import user_path
 
 _EPILOG = """\
 EXL2 (2.0bpw, 3.0bpw, 4.0bpw, 5.0bpw, 6.0bpw, 8.0bpw) is a folder, made by round-to-nearest
@@ -20,15 +21,20 @@ examples:
 """
 
 
-def arguments() -> options.Parser:
-    parser = options.Parser("gputop-llm quantize", "Write a quantization of a model to a new path.", _EPILOG)
+def arguments() -> Parser:
+    parser = Parser("gputop-llm quantize", "Write a quantization of a model to a new path.", _EPILOG)
     add = parser.add_argument
-    add("model", type=options.utf8, metavar="MODEL", help="an unquantized folder, .gguf file or hub id")
+    add(
+        "model",
+        type=argument_type(values.text),
+        metavar="MODEL",
+        help="an unquantized folder, .gguf file or hub id",
+    )
     add(
         "--quant", required=True, metavar="NAME", help="EXL2 bits such as 4.0bpw, or a GGUF type such as Q4_0"
     )
     add("--out", required=True, metavar="PATH", help="the new folder (EXL2) or file (GGUF); never replaced")
-    options.add_json(parser)
+    add_json(parser)
     return parser
 
 

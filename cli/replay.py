@@ -4,18 +4,13 @@ import argparse
 import contextlib
 import sys
 
-from gputop_llm.cli import options
-from gputop_llm.cli.bench import print_bench
+from gputop_llm.calls.replay import read_recording
 from gputop_llm.cli.display import add_display, prepare_display
-from gputop_llm.cli.gpu_report import print_sample
-from gputop_llm.cli.output import EXITS, has_terminal, print_json, say
-from gputop_llm.cli.player import FASTEST, SLOWEST, Player
-from gputop_llm.cli.race_export import race_text
-from gputop_llm.cli.recording import IMPOSSIBLE, Header, Recording
-from gputop_llm.cli.replay_json import folded, replay_json
-from gputop_llm.cli.run_text import print_figures
-from gputop_llm.core.folds.replay import ReplayState
-from gputop_llm.core.text import one_line
+from gputop_llm.cli.output import EXITS, print_json, say, wants_screen, width_of
+from gputop_llm.cli.parser import Parser, add_plain, argument_type
+from gputop_llm.requests.values import within
+from gputop_llm.runtime.player import FASTEST, SLOWEST, Player
+from gputop_llm.store.recording import Recording
 
 _EPILOG = """\
 It needs no GPU and no engine. Space pauses, the arrows seek, + and - set the speed.
@@ -26,58 +21,37 @@ examples:
 """
 
 
-def _print(header: Header, sitting: ReplayState) -> None:
-    snapshot, race, bench = sitting.state.snapshot(), sitting.race.snapshot(), sitting.bench.snapshot()
-    say(one_line(f"Replay of a {header.command} recorded {header.date}"))
-    if header.command == "dashboard" and snapshot.sample:
-        print_sample(snapshot.sample)
-    for run in snapshot.runs:
-        say(run.answer, sys.stdout)
-        print_figures(run, header.explain, snapshot.probe if run is snapshot.runs[-1] else ())
-    if snapshot.failure:
-        say(f"It failed: {snapshot.failure.message}")
-    if race.lanes:
-        say(race_text(race), sys.stdout)
-    print_bench(bench, as_json=False)
-
-
-def arguments() -> options.Parser:
-    parser = options.Parser("gputop-llm replay", "Play a recording made with --record or Ctrl+S.", _EPILOG)
+def arguments() -> Parser:
+    parser = Parser("gputop-llm replay", "Play a recording made with --record or Ctrl+S.", _EPILOG)
+    speed, start = argument_type(within(float, SLOWEST, FASTEST)), argument_type(within(float, 0, 10**9))
     parser.add_argument("file", metavar="FILE")
+    parser.add_argument("--speed", type=speed, default=1, metavar="X", help="default: 1")
     parser.add_argument(
-        "--speed", type=options.within(float, SLOWEST, FASTEST), default=1, metavar="X", help="default: 1"
+        "--from", dest="start", type=start, default=0, metavar="S", help="start this many seconds in"
     )
-    parser.add_argument(
-        "--from",
-        dest="start",
-        type=options.within(float, 0, 10**9),
-        default=0,
-        metavar="S",
-        help="start this many seconds in",
-    )
-    options.add_results(parser)
+    add_plain(parser)
     add_display(parser)
     return parser
 
 
-def main(args: argparse.Namespace) -> int:
+def _play(args: argparse.Namespace) -> int:
     with contextlib.closing(Recording(args.file)) as recording:
-        if has_terminal() and not args.json and not args.plain:
-            display = prepare_display(args)
-            from gputop_llm.tui.terminal import show_replay
+        display = prepare_display(args)
+        from gputop_llm.tui.terminal import show_replay
 
-            with contextlib.closing(Player(recording, args.speed, args.start)) as player:
-                return EXITS[show_replay(player, display)]
-        try:
-            sitting, cut_short = folded(recording)
-            if args.json:
-                print_json(replay_json(recording.header, sitting, cut_short))
-            else:
-                _print(recording.header, sitting)
-        except IMPOSSIBLE:
-            raise recording.impossible() from None
-    if cut_short:
-        say(f"note: {args.file} was cut short, as by a crash. It is replayed up to the cut.")
-    if recording.header.partial:
-        say(f"note: {args.file} lacks its start, which was no longer held when it was saved.")
+        with contextlib.closing(Player(recording, args.speed, args.start)) as player:
+            return EXITS[show_replay(player, display)]
+
+
+def main(args: argparse.Namespace) -> int:
+    if wants_screen(args):
+        return _play(args)
+    replayed = read_recording(args.file)
+    if args.json:
+        print_json(replayed.result.to_dict())
+    else:
+        for text, is_output in replayed.parts(width_of(sys.stdout)):
+            say(text, sys.stdout if is_output else sys.stderr)
+    for note in replayed.notes:
+        say(f"note: {note}")
     return 0

@@ -1,8 +1,13 @@
 """Failures that are shown as one message, never as a traceback."""
 
+from typing import Any
+
 
 class Problem(Exception):
     """The run failed. The message names the cause and the fix."""
+
+    result: Any = None
+    """What was measured before the failure, if the work had begun."""
 
     def __init__(self, message: str, quote: str = "") -> None:
         """`quote` is the part of the message that came from a template or a server."""
@@ -15,7 +20,13 @@ class BadInput(Problem):
 
 
 class LateProblem(Problem):
-    """The result is printed already, but something that follows it failed."""
+    """The work is done, but saving it failed."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl+C ended the work. `result` holds what was measured until then."""
+
+    result: Any = None
 
 
 class NoRoom(Problem):

@@ -82,6 +82,8 @@ class Failed(Stamped, frozen=True):
     out_of_vram: bool = False
     torch_peak_bytes: Bytes | None = None
     """Up to the failure; or, if the worker ended without a word, up to its last load, run or cell."""
+    in_parent: bool = False
+    """An exception in the program itself, not in a worker."""
 
 
 class Cleared(Stamped, frozen=True):

@@ -65,7 +65,9 @@ class Stamp:
 
 def source_files() -> list[str]:
     """Of the top-level folders that pyproject.toml makes packages of."""
-    packages = set(re.findall(r'"gputop_llm\.(\w+)', (ROOT / "pyproject.toml").read_text()))
+    packages = re.findall(
+        r'^"gputop_llm[.\w]*" = "(\w+)"', (ROOT / "pyproject.toml").read_text(), re.MULTILINE
+    )
     paths = (path for name in packages for path in (ROOT / name).rglob("*"))
     return sorted(str(path) for path in paths if path.suffix in (".py", ".tcss", ".csv", ".txt"))
 

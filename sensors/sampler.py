@@ -29,9 +29,16 @@ def sample_once() -> Sample:
 
 class Sampler:
     def __init__(
-        self, publish: Callable[[Sample], None], worker_pid: Callable[[], int | None], interval: float
+        self,
+        publish: Callable[[Sample], None],
+        worker_pid: Callable[[], int | None],
+        interval: float,
+        on_error: Callable[[Exception], None] | None = None,
     ) -> None:
         self._publish, self._worker_pid, self._interval = publish, worker_pid, interval
+        self._on_error = on_error
+        self.reads_at_stop = False
+        """Whether stopping takes one last reading."""
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="sensors", daemon=True)
 
@@ -43,6 +50,14 @@ class Sampler:
         self._thread.join(timeout=1)  # A hanging driver must not hold up the exit.
 
     def _run(self) -> None:
+        try:
+            self._read_until_stopped()
+        except Exception as error:
+            if self._on_error is None:
+                raise
+            self._on_error(error)
+
+    def _read_until_stopped(self) -> None:
         host = HostSensor()
         with Nvml(_FIRST_ANSWER_S) as nvml:
             while True:
@@ -50,4 +65,6 @@ class Sampler:
                 self._publish(sample)
                 rest = self._interval - (time.monotonic() - sample.t)
                 if self._stopping.wait(max(rest, self._interval / 2)):
-                    return
+                    break
+            if self.reads_at_stop:
+                self._publish(_sample(nvml, host, self._worker_pid()))

@@ -17,7 +17,8 @@ from pathlib import Path
 
 from gputop_llm.cli.main import main as gputop
 from gputop_llm.core.errors import Problem
-from gputop_llm.engines.process.protocol import decode_command, decode_event
+from gputop_llm.core.recording import decode_event
+from gputop_llm.engines.process.protocol import decode_command
 from gputop_llm.engines.servers.reply import Reply
 
 V1 = Path(__file__).parent / "fixtures/v1"

@@ -5,7 +5,7 @@ from typing import ClassVar
 from msgspec.structs import replace
 
 from benchmarks.published import on_card, shape_of
-from gputop_llm.cli.dashboard_session import DashboardSession
+from gputop_llm.cli.dashboard_controller import DashboardController
 from gputop_llm.core import events as ev
 from gputop_llm.core.commands import Load
 from gputop_llm.core.errors import BadInput
@@ -133,7 +133,7 @@ class Scene:
         return {"localhost:8000": "vLLM of user, running"} if self.gpus[1:] else {}
 
     def predict(self, fields):
-        return DashboardSession.predict(self, fields)
+        return DashboardController.predict(self, fields)
 
     _own_cards: ClassVar = {
         "Test CPU": Card("CPU", 128 * GIB, None, vendor="", memory="RAM", reported_bytes=128 * GIB)

@@ -9,8 +9,8 @@ from pathlib import Path
 import psutil
 
 from benchmarks.gpu_check.bench import settled, wait_until
-from gputop_llm.cli.session import Session
 from gputop_llm.core.commands import Load, Sampling, Settings
+from gputop_llm.runtime.chat import ChatSession
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 STANDINS = Path(__file__).parent / "standins"
@@ -52,7 +52,7 @@ def run(model, *arguments, prompt="Hello", status=0):
 @contextmanager
 def loaded(model, settings=None, events=None, **options):
     load = Load(str(model), **{"context": 512, "measure": "never"} | options)
-    with Session(
+    with ChatSession(
         load, settings or Settings(8, GREEDY), 0.2, None if events is None else events.append
     ) as session:
         session.load(str(model))

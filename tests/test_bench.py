@@ -11,13 +11,12 @@ import psutil
 import pytest
 
 from benchmarks.gpu_check.bench import wait_until
-from gputop_llm.cli.bench_plan import BenchPlan
-from gputop_llm.cli.bench_session import BenchSession
 from gputop_llm.core import events as ev
 from gputop_llm.core.commands import Load, Measure
 from gputop_llm.core.sweep import Cell
 from gputop_llm.engines.local.loading import load_model
 from gputop_llm.engines.local.trials import measure_cell
+from gputop_llm.runtime.bench import BenchPlan, BenchSession
 from tests.support import PROGRAM, cli, cli_json
 
 QUICK = ["--measure-roofs", "never", "--bandwidth", 0.5, "--tflops", 0.01]

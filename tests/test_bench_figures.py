@@ -6,12 +6,12 @@ import json
 
 import pytest
 
-from gputop_llm.cli.bench_export import bench_file, bench_json
 from gputop_llm.core import events as ev
 from gputop_llm.core.readings import GpuProcess
 from gputop_llm.core.roofline.work import Part
 from gputop_llm.core.sweep import LONG_BASE, SHORT_BASE, Cell, Limits, Pace, default_cells
 from gputop_llm.core.trial import Percentiles, Stream, Trial
+from gputop_llm.reports.bench import bench_file, bench_json
 from gputop_llm.reports.words.bench import conclusion, remarks
 from tests.scenes import GIB, LLAMA_8B, PID, BenchScene, gpu, model
 from tests.support import cli, cli_json

@@ -7,10 +7,10 @@ import psutil
 import pytest
 
 from benchmarks.gpu_check.bench import wait_until
-from gputop_llm.cli.text_files import MAX_BYTES, decode_text
 from gputop_llm.core.commands import Generate, Settings, Turn
 from gputop_llm.core.errors import BadInput
 from gputop_llm.models.templates.chat import ChatTemplate
+from gputop_llm.store.text_files import MAX_BYTES, decode_text
 from tests.support import PROGRAM, cli, cli_json, ends_soon, run
 
 PHASE_KEYS = {"tok_s", "bound", "ceiling_fraction"}

@@ -18,10 +18,11 @@ from gputop_llm.core.errors import BadInput, Problem
 from gputop_llm.core.folds.state import State
 from gputop_llm.core.model import Rates
 from gputop_llm.core.readings import Gpu, Host
+from gputop_llm.core.recording import decode_event
 from gputop_llm.engines.exllamav2 import environment, routes
 from gputop_llm.engines.exllamav2.toolchain import Nvcc
 from gputop_llm.engines.local import first_run
-from gputop_llm.engines.process.protocol import Outlet, decode_event
+from gputop_llm.engines.process.protocol import Outlet
 from gputop_llm.engines.setup import pip_runner, provision
 from gputop_llm.engines.setup.installing import LlamaNotInstalled
 from gputop_llm.engines.setup.machine import Cards, Machine, Torch

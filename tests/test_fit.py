@@ -10,7 +10,6 @@ from msgspec.structs import replace
 
 from benchmarks.contenders import model_file
 from benchmarks.terminal import Terminal
-from gputop_llm.cli.device_files import with_devices
 from gputop_llm.core.errors import BadInput
 from gputop_llm.core.fit.calibration import Calibration, Measurement
 from gputop_llm.core.fit.cards import find_by_name
@@ -23,6 +22,7 @@ from gputop_llm.models.locate import Located
 from gputop_llm.models.outline import local_outline, read_outline
 from gputop_llm.models.spec import QUANTS
 from gputop_llm.sensors.catalogue import cards
+from gputop_llm.store.device_files import with_devices
 from tests.scenes import Scene, model
 from tests.support import PROGRAM, SMOL, cli, cli_json
 from tests.test_dashboard import dashboard, screen_text

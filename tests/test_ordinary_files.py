@@ -9,15 +9,15 @@ import msgspec
 import pytest
 
 from gputop_llm.cli import dashboard, fit
-from gputop_llm.cli.device_files import with_devices
 from gputop_llm.cli.main import COMMANDS
-from gputop_llm.cli.measurements import stored_measurements
-from gputop_llm.cli.settings import apply_settings
+from gputop_llm.cli.parser import apply_settings
 from gputop_llm.core.commands import Generate
 from gputop_llm.core.errors import BadInput
 from gputop_llm.models.outline import local_outline
 from gputop_llm.models.templates.chat import ChatTemplate
 from gputop_llm.sensors.catalogue import cards
+from gputop_llm.store.device_files import with_devices
+from gputop_llm.store.measurements import stored_measurements
 from tests.fuzzing import TARGETS
 from tests.support import cli, cli_json, run, variant
 from tests.test_recording import V1, assert_holds

@@ -3,13 +3,11 @@
 import json
 import resource
 import signal
+import sys
 
 import pytest
 from msgspec.structs import replace
 
-from gputop_llm.cli.bench_export import bench_file, bench_json, bench_text
-from gputop_llm.cli.run_json import run_json
-from gputop_llm.cli.run_text import print_figures
 from gputop_llm.core import events as ev
 from gputop_llm.core.commands import Load
 from gputop_llm.core.fit.footprint import Job, Sizer
@@ -24,6 +22,9 @@ from gputop_llm.engines.process.failures import (
     explain_exception,
     explain_exit,
 )
+from gputop_llm.reports.bench import bench_file, bench_json, bench_text
+from gputop_llm.reports.run_json import run_json
+from gputop_llm.reports.run_text import run_text
 from tests.scenes import GIB, LLAMA_8B, BenchScene, Scene, gpu, model
 from tests.support import answer, cli, cli_json, loaded, run, variant
 
@@ -114,7 +115,7 @@ def test_torchs_peak_stands_beside_the_sampled_one_and_is_never_zero(capsys, pea
     snapshot = scene.snapshot()
     result = run_json(snapshot, snapshot.run, False, False)
     assert (result["peak_memory_bytes"], result["torch_peak_bytes"]) == (6 * GIB, peak)
-    print_figures(snapshot.run, False, ())
+    print(run_text(snapshot.run, False, (), 200), file=sys.stderr)
     assert (
         "6.0 GiB sampled; 5.0 GiB held by torch" if peak else "6.0 GiB sampled\n"
     ) in capsys.readouterr().err

@@ -17,15 +17,16 @@ from transformers import AutoTokenizer
 from benchmarks.against_llama_perplexity import TEXT
 from benchmarks.gpu_check.bench import wait_until
 from benchmarks.terminal import Terminal
+from gputop_llm.cli.flags import keywords
 from gputop_llm.cli.race import arguments as race_arguments
-from gputop_llm.cli.race_plan import RacePlan, _short_names, plan_race
-from gputop_llm.cli.race_session import RaceSession
 from gputop_llm.core import events as ev
 from gputop_llm.core.commands import Load, Score, Settings
 from gputop_llm.engines.llamacpp.adapter import LlamaEngine
 from gputop_llm.engines.local.scoring import score_text
 from gputop_llm.models.conversion.derived import derived_folder
 from gputop_llm.models.storage import lock_of
+from gputop_llm.requests.race import Lanes, plan_race, short_names
+from gputop_llm.runtime.race import RacePlan, RaceSession
 from tests.support import GREEDY, PROGRAM, cli, cli_json, ends_soon, reference_logits, variant
 from tests.test_cli import has_the_promised_keys
 from tests.test_llamacpp import converted
@@ -125,7 +126,9 @@ def test_kernels_that_vary_give_a_floor_and_each_width_is_made_once(toy, cuda, o
     ],
 )
 def test_the_f16_lane_follows_exl2_lanes_onto_exllama(arguments, expected):
-    plan = plan_race(race_arguments().parse_args(["m", *arguments]), Load(""), Settings())
+    plan = plan_race(
+        Lanes(**keywords(race_arguments().parse_args(["m", *arguments]), Lanes)), Load(""), Settings()
+    )
     assert [(load.model, load.engine) for load in plan.loads] == expected
 
 
@@ -271,9 +274,9 @@ def test_bad_usage(arguments, words):
 
 
 def test_labels_keep_what_differs():
-    assert _short_names(["x/llama-3.1-8b.Q4_K_M.gguf", "y/llama-3.1-8b.Q4_0.gguf"]) == ["Q4_K_M", "Q4_0"]
-    assert _short_names(["a/m@4.0bpw", "a/m@4.5bpw"]) == ["4.0bpw", "4.5bpw"]
-    assert _short_names(["a/big", "a/big:Q4_0"]) == ["big", "big:Q4_0"]
+    assert short_names(["x/llama-3.1-8b.Q4_K_M.gguf", "y/llama-3.1-8b.Q4_0.gguf"]) == ["Q4_K_M", "Q4_0"]
+    assert short_names(["a/m@4.0bpw", "a/m@4.5bpw"]) == ["4.0bpw", "4.5bpw"]
+    assert short_names(["a/big", "a/big:Q4_0"]) == ["big", "big:Q4_0"]
 
 
 def test_the_cache_is_listed_and_cleared_except_for_a_file_being_written(toy, tmp_path, monkeypatch):

@@ -4,9 +4,9 @@ import pytest
 from markdown_it import MarkdownIt
 from msgspec.structs import replace
 
-from gputop_llm.cli.race_export import race_json, race_markdown, race_text
 from gputop_llm.core import events as ev
 from gputop_llm.core.folds.race import departure
+from gputop_llm.reports.race import race_json, race_markdown, race_text
 from gputop_llm.reports.words.race import conclusion
 from gputop_llm.tui.app import GputopApp
 from gputop_llm.tui.panels import draw_race

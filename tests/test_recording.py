@@ -6,21 +6,20 @@ import subprocess
 import sys
 import time
 import zlib
-from argparse import Namespace
 from pathlib import Path
 
 import pytest
 
 from benchmarks import made_up_recording
 from benchmarks.gpu_check.bench import wait_until
-from gputop_llm.cli.journal import Backlog, Journal
-from gputop_llm.cli.player import Player
-from gputop_llm.cli.recording import Recording, without_text
-from gputop_llm.cli.replay_json import folded, replay_json
 from gputop_llm.core import events as ev
 from gputop_llm.core.errors import BadInput, LateProblem
 from gputop_llm.core.folds.state import State
-from gputop_llm.engines.process.protocol import decode_event, encode
+from gputop_llm.core.recording import decode_event, encode, without_text
+from gputop_llm.reports.replay import replay_json
+from gputop_llm.runtime.player import Player
+from gputop_llm.store.recorder import Backlog, Recorder
+from gputop_llm.store.recording import Recording, folded
 from tests.support import PROGRAM, cli, cli_json, run
 
 V1 = Path(__file__).parent / "fixtures/v1"
@@ -127,7 +126,7 @@ def test_a_full_disk_is_reported_and_what_was_written_replays(tmp_path):
     try:
         with (
             pytest.raises(LateProblem, match="stops early"),
-            Journal("run", Namespace(record=str(file), no_text=False)) as journal,
+            Recorder("run", str(file)) as journal,
         ):
             journal.on_failure = said.append
             for event in made_up_recording.events(1000, 1000, 100):

@@ -7,7 +7,7 @@ from gputop_llm.core.commands import Turn
 from gputop_llm.core.folds.gaps import TIMELINE_SLOTS, Gaps
 from gputop_llm.core.folds.history import POINTS
 from gputop_llm.core.folds.state import KEPT_RUNS, State
-from gputop_llm.engines.process.protocol import decode_event, encode
+from gputop_llm.core.recording import decode_event, encode
 from tests.scenes import HOST, Scene, gpu, model
 
 

@@ -6,7 +6,6 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from benchmarks import published_verdicts
-from gputop_llm.cli.run_json import run_json
 from gputop_llm.core import events as ev
 from gputop_llm.core.folds.memory import memory_use
 from gputop_llm.core.folds.probe import read_probe
@@ -16,6 +15,7 @@ from gputop_llm.core.roofline.verdict import Roofline, from_counting
 from gputop_llm.core.shape import Attention, Layer, ModelShape, Weights
 from gputop_llm.models.formats.folder import ModelFolder
 from gputop_llm.models.formats.folder_shape import folder_shape
+from gputop_llm.reports.run_json import run_json
 from gputop_llm.reports.words.advice import above_roof, advice, causes
 from gputop_llm.reports.words.explain import explain
 from gputop_llm.tui.look import spans

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchmarks.gpu_check.report import Report
-from gputop_llm.cli.session import Session
 from gputop_llm.core.commands import Load, Sampling, Settings
 from gputop_llm.core.events import Event
 from gputop_llm.core.folds.state import Snapshot
+from gputop_llm.runtime.chat import ChatSession
 
 FORMATS = {"fp16": ("f16", 16), "exl2-8bit": ("exl2", 8), "exl2-4bit": ("exl2", 4)}
 PATIENCE_S = 420
@@ -47,7 +47,7 @@ def wait_until(condition: Callable[[], object], seconds: float) -> bool:
     return True
 
 
-def settled(session: Session, may_fail: bool = False) -> Snapshot:
+def settled(session: ChatSession, may_fail: bool = False) -> Snapshot:
     if not wait_until(lambda: session.snapshot().status in ("ready", "empty"), PATIENCE_S):
         raise TimeoutError(f"the worker is still {session.snapshot().status}: {session.snapshot().progress}")
     snapshot = session.snapshot()
@@ -83,9 +83,9 @@ class Bench(NamedTuple):
     @contextmanager
     def session(
         self, model: Path, tokens: int, context: int | None = None, events: list[Event] | None = None
-    ) -> Iterator[Session]:
+    ) -> Iterator[ChatSession]:
         load = Load(str(model), "exllamav2", context or self.context)
         settings = Settings(tokens, Sampling(temperature=0), ignore_eos=True, raw=True)
-        with Session(load, settings, 0.25, None if events is None else events.append) as session:
+        with ChatSession(load, settings, 0.25, None if events is None else events.append) as session:
             session.load(str(model))
             yield session

@@ -11,7 +11,7 @@ from benchmarks.gpu_check.bench import PATIENCE_S, PROMPT, Bench, torch_process
 from benchmarks.gpu_check.speed import judge_pairs
 from benchmarks.terminal import Terminal
 from gputop_llm.core import events as ev
-from gputop_llm.engines.process.protocol import decode_event
+from gputop_llm.core.recording import decode_event
 
 _TARGET = 0.99
 _RERUN_KEY = b"\x12"  # Ctrl+R

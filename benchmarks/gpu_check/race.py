@@ -1,11 +1,11 @@
 """A real race of the three formats, which also proves scoring on the GPU."""
 
 from benchmarks.gpu_check.bench import FORMATS, PATIENCE_S, Bench, wait_until
-from gputop_llm.cli.race_plan import DEFAULT_PROMPT, RacePlan, built_in_text
-from gputop_llm.cli.race_session import RaceSession
 from gputop_llm.core.commands import Load, Sampling, Settings
 from gputop_llm.core.events import Event
 from gputop_llm.reports.words.race import conclusion
+from gputop_llm.requests.race import DEFAULT_PROMPT, built_in_text
+from gputop_llm.runtime.race import RacePlan, RaceSession
 
 
 def check(bench: Bench) -> None:

@@ -7,13 +7,12 @@ from pathlib import Path
 
 import msgspec
 
-from gputop_llm.cli.output import now_text, program_version
-from gputop_llm.cli.recording import FORMAT, CommandName, Header
-from gputop_llm.cli.recording import VERSION as RECORDING_VERSION
 from gputop_llm.core.events import Ended, Event
+from gputop_llm.core.recording import FORMAT, CommandName, Header, encode
+from gputop_llm.core.recording import VERSION as RECORDING_VERSION
 from gputop_llm.core.text import one_line
-from gputop_llm.engines.process.protocol import encode
 from gputop_llm.models.storage import writing
+from gputop_llm.store.provenance import now_text, program_version
 
 VERSION = 1
 

@@ -7,9 +7,6 @@ import pynvml
 
 from benchmarks.gpu_check.bench import PATIENCE_S, PROMPT, Bench, settled, torch_process, wait_until
 from benchmarks.gpu_check.report import Report
-from gputop_llm.cli.bench_plan import BenchPlan
-from gputop_llm.cli.bench_session import BenchSession
-from gputop_llm.cli.session import Session
 from gputop_llm.core.commands import Load
 from gputop_llm.core.events import Event
 from gputop_llm.core.folds.conditions import model_gpus
@@ -20,6 +17,8 @@ from gputop_llm.core.sweep import Cell
 from gputop_llm.core.units import binary, number, percent
 from gputop_llm.reports.words.advice import advice
 from gputop_llm.reports.words.bench import remarks
+from gputop_llm.runtime.bench import BenchPlan, BenchSession
+from gputop_llm.runtime.chat import ChatSession
 
 # The fused kernel works in tiles of 4 rows, and above 32 rows cuBLAS takes over.
 BATCHES = (1, 4, 32, 33)
@@ -53,7 +52,7 @@ def _describe(run: Run, phase: Phase) -> str:
     )
 
 
-def memory_utilization(session: Session, index: int) -> float | None:
+def memory_utilization(session: ChatSession, index: int) -> float | None:
     """The mean of nvidia-smi's `utilization.memory` over the answer in progress, as a fraction."""
     readings: list[int] = []
     pynvml.nvmlInit()

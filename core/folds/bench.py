@@ -20,7 +20,7 @@ class BenchSnapshot(Struct, frozen=True):
     current: int | None = None
     progress: ev.Progress | None = None
     failure: ev.Failed | None = None
-    """What ended the sweep before its first cell."""
+    """What ended the whole sweep, as opposed to one cell."""
     notice: str | None = None
     pace: Pace | None = None
     elapsed_s: float = 0
@@ -76,7 +76,7 @@ class BenchState:
                 if self._tally and now.current is not None:
                     self._tally.measured(event.streams)
                     self._rows[now.current] = self._tally.row()
-            case ev.Failed() if now.current is None:
+            case ev.Failed() if now.current is None or event.in_parent:
                 self._now = replace(now, failure=self._vram_peaks.explain(event, now.model))
             case ev.Failed() if now.current is not None:
                 message = self._vram_peaks.explain(event, now.model).message

@@ -13,13 +13,13 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from gputop_llm.core.commands import Command, Load, Measure
+from gputop_llm.core.commands import KEY_VARIABLE, Command, Load, Measure
 from gputop_llm.core.events import CellEnded, Event, Failed, Loaded, RunEnded
 from gputop_llm.core.model import ModelInfo
+from gputop_llm.core.recording import decode_event, encode
 from gputop_llm.core.sweep import Cell
 from gputop_llm.engines.process.failures import KILLED, OUT_OF_RAM, OUT_OF_VRAM, explain_exit, mentions_vram
 from gputop_llm.engines.process.lifetime import CLEAN_UP_S, kill_descendants
-from gputop_llm.engines.process.protocol import decode_event, encode
 from gputop_llm.models.spec import names_a_server
 from gputop_llm.models.storage import log_dir
 
@@ -73,6 +73,7 @@ class WorkerClient:
         publish: Callable[[Event], None],
         after: "WorkerClient | None" = None,
         cell: Cell | None = None,
+        api_key: str | None = None,
     ) -> None:
         """`after` is a closed worker whose VRAM must be free before this one loads.
 
@@ -84,6 +85,8 @@ class WorkerClient:
         self._outbox: queue.SimpleQueue[Command | None] = queue.SimpleQueue()
         self._outbox.put(load)
         self._after = after
+        # In the environment, since commands may be recorded and arguments are public.
+        self._environment = _ENVIRONMENT | ({KEY_VARIABLE: api_key} if api_key else {})
         self._closed = False
         self.pid: int | None = None
         self._thread = threading.Thread(target=self._run, name="worker events", daemon=True)
@@ -158,7 +161,7 @@ class WorkerClient:
                     stdout=output,
                     stderr=output,
                     pass_fds=[writing],
-                    env=os.environ | _ENVIRONMENT,
+                    env=os.environ | self._environment,
                     start_new_session=True,  # Ctrl+C is for us; we decide what it means for the worker.
                 )
             self.pid = process.pid

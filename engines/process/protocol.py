@@ -8,17 +8,13 @@ import msgspec
 
 from gputop_llm.core.commands import Command
 from gputop_llm.core.events import Event, Notice, Progress
+from gputop_llm.core.recording import encode
 
 _PROGRESS_GAP_S = 0.05
 # A shorter key could be any word, or part of the JSON itself.
 _SHORTEST_SECRET = 8
 
 decode_command = msgspec.json.Decoder(Command).decode
-decode_event = msgspec.json.Decoder(Event).decode
-
-
-def encode(message: Command | Event) -> bytes:
-    return msgspec.json.encode(message) + b"\n"
 
 
 def _without(value: object, secret: str) -> object:

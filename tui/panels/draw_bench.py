@@ -17,8 +17,8 @@ from gputop_llm.tui.widgets.panel import Draw, Drawing
 
 # On a narrow screen the table gives these up, in this order; the full report has them all.
 _DISPENSABLE = (
-    "pp/stream", "TTFT p99", "ITL p95", "TTFT p95", "W", "ITL p99", "pp bound", "J/tok", "server's", "memory",
-    "req/s", "ITL", "good/s", "stream", "TTFT", "bound", "prefill", "depth", "out",
+    "torch", "pp/stream", "TTFT p99", "ITL p95", "TTFT p95", "W", "ITL p99", "pp bound", "J/tok", "server's",
+    "memory", "req/s", "ITL", "good/s", "stream", "TTFT", "bound", "prefill", "depth", "out",
 )  # fmt: skip
 
 

@@ -1,0 +1,172 @@
+"""What the dashboard can do: chat with a model, list others, predict, and hand over to a race or a bench."""
+
+import threading
+from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
+
+from gputop_llm.core.commands import SUGGESTED, Load
+from gputop_llm.core.errors import BadInput
+from gputop_llm.core.model import ENGINE_TITLES
+from gputop_llm.requests.access import fleet_sources
+from gputop_llm.requests.base import with_settings
+from gputop_llm.requests.common import optional_name
+from gputop_llm.requests.run import DashboardRequest
+from gputop_llm.requests.values import BadValue, model_name
+from gputop_llm.runtime.base import Runtime
+from gputop_llm.runtime.chat import ChatSession
+from gputop_llm.store.recorder import Recorder
+
+if TYPE_CHECKING:
+    from gputop_llm.core.fit.cards import Card
+    from gputop_llm.models.outline import Outline
+    from gputop_llm.reports.words.fit import FitReport
+    from gputop_llm.requests.bench import Sweep
+    from gputop_llm.requests.race import Lanes
+    from gputop_llm.runtime.bench import BenchSession
+    from gputop_llm.runtime.race import RaceSession
+
+_INTERVAL_S, _SLOW_LINK_INTERVAL_S = 0.5, 2
+_KEPT_OUTLINES = 8
+
+
+def default_model(engine: str | None) -> str:
+    from gputop_llm.engines.setup.provision import suggested_model
+
+    return SUGGESTED if engine == "llamacpp" else suggested_model()
+
+
+class DashboardSession(ChatSession):
+    """A race or a bench unloads the model: it needs the memory, and nothing may compete with it."""
+
+    def __init__(self, request: DashboardRequest, recorder: Recorder, low_bandwidth: bool = False) -> None:
+        self._request, self._shared_load = request, request.load()
+        self._has_default_model = request.default_model and request.model is None
+        self.first_model = default_model(request.engine) if self._has_default_model else request.model
+        self._fleet = fleet_sources(request.dcgm, request.prometheus, optional_name(request.ca_file))
+        self.has_fleet = self._fleet is not None
+        self._accepted: dict[str, Load] = {}
+        self._outlines: dict[str, Outline] = {}
+        self._own_cards: dict[str, Card] = {}
+        self._job: Runtime[Any] | None = None
+        interval = request.interval or (_SLOW_LINK_INTERVAL_S if low_bandwidth else _INTERVAL_S)
+        super().__init__(self._shared_load, request.settings(), interval, None, recorder, request.api_key())
+
+    def open(self) -> None:
+        super().open()
+        if self._fleet:
+            threading.Thread(target=self._poll_fleet, name="fleet", daemon=True).start()
+
+    def close(self) -> None:
+        if self._job:
+            self._job.close()
+        super().close()
+
+    def wait(self) -> None:
+        if self._job:
+            self._job.wait()
+        super().wait()
+
+    def cached_models(self) -> list[str]:
+        from gputop_llm.models.hub import cached_models
+
+        return cached_models()
+
+    def local_servers(self) -> dict[str, str]:
+        from gputop_llm.sensors.server_processes import find_servers
+
+        return {
+            server.address: f"{ENGINE_TITLES[server.kind]} of {server.user}, running"
+            + ("" if server.port_seen else "; the port is a guess")
+            for server in find_servers()
+        }
+
+    def save(self) -> str:
+        from gputop_llm.store.exports import save_here
+
+        return save_here("gputop", {}, self._recorder)
+
+    def load(self, model: str) -> None:
+        try:
+            model_name(model)
+        except (BadInput, BadValue) as problem:
+            self.notify(str(problem))
+            return
+        if self._job:
+            # The model must wait for the job's memory, as the job waited for its.
+            self.last_worker, self._job = self._job.last_worker, None
+        self._load = self._accepted.get(model) or self._checked_load(model)
+        super().load(model)
+
+    def load_unchecked(self, context: int | None) -> None:
+        """Load the model that was just refused for its size, and send the prompt that was waiting for it."""
+        snapshot = self.snapshot()
+        if snapshot.requested:
+            accepted = replace(self._load, context=context or self._load.context, check_room=False)
+            self._accepted[snapshot.requested] = accepted
+            self.load(snapshot.requested)
+            if self._last_prompt and not snapshot.turns:
+                self.ask(self._last_prompt)
+
+    def start_race(self, lanes: "Lanes") -> "RaceSession":
+        from gputop_llm.requests.race import DEFAULT_PROMPT, plan_race, race_settings
+        from gputop_llm.runtime.race import RaceSession
+
+        plan = plan_race(lanes, self._shared_load, race_settings(self._request))
+        self.unload()
+        self._job = race = RaceSession(plan, self.last_worker, None, self._recorder, self._api_key)
+        race.race(self._last_prompt or DEFAULT_PROMPT)
+        return race
+
+    def start_bench(self, sweep: "Sweep") -> "BenchSession":
+        from gputop_llm.requests.bench import plan_bench
+        from gputop_llm.runtime.bench import BenchSession
+
+        plan = plan_bench(sweep, self._request.load(sweep.model))
+        self.unload()
+        self._job = bench = BenchSession(plan, self.last_worker, None, self._recorder, self._api_key)
+        bench.start()
+        return bench
+
+    def predict(self, fields: dict[str, str]) -> "FitReport":
+        """Answer the fit screen's form, whose fields are `fit`'s keywords. It may wait for the hub."""
+        from gputop_llm.calls.fit import predict
+        from gputop_llm.requests.fit import FitQuestion
+        from gputop_llm.sensors.own_devices import own_cards
+
+        typed = {name: text.strip(", ") for name, text in fields.items() if text and name != "model"}
+        question = with_settings(FitQuestion, fields["model"], **typed)
+        self._own_cards = self._own_cards or own_cards()
+        return predict(question, self._outline, self._own_cards)
+
+    def _checked_load(self, model: str) -> Load:
+        server = replace(self._shared_load.server, watch="continuously")
+        if self.first_model not in (None, model):
+            # These flags describe the server that was named with them, and would mislead about any other.
+            server = replace(server, model=None, shape=None, pid=None)
+        can_fall_back = self._has_default_model and model == self.first_model and model != SUGGESTED
+        return replace(
+            self._shared_load, server=server, check_room=True, fallback=SUGGESTED if can_fall_back else None
+        )
+
+    def _outline(self, name: str) -> "Outline":
+        from gputop_llm.models.outline import Outline, read_outline
+
+        snapshot = self.snapshot()
+        model = snapshot.model
+        if name == snapshot.requested and model and model.server and model.shape:
+            return Outline(model.name, model.format, model.shape)
+        if name not in self._outlines:
+            self._outlines[name] = read_outline(name)
+            if len(self._outlines) > _KEPT_OUTLINES:
+                del self._outlines[next(iter(self._outlines))]
+        return self._outlines[name]
+
+    def _poll_fleet(self) -> None:
+        from gputop_llm.sensors.fleets.polling import poll_fleet
+
+        assert self._fleet
+        try:
+            poll_fleet(self._fleet, self.publish, self._stopping)
+        except Exception as error:
+            self.report_crash(error)

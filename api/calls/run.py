@@ -1,0 +1,63 @@
+"""`gputop_llm.run`."""
+
+import os
+from functools import partial
+
+from gputop_llm.calls.outcome import EventQueue, as_problem, conclude
+from gputop_llm.core import events as ev
+from gputop_llm.core.errors import BadInput
+from gputop_llm.reports.run_json import run_json
+from gputop_llm.reports.run_text import run_text
+from gputop_llm.requests.base import takes
+from gputop_llm.requests.run import RunRequest
+from gputop_llm.results.run import RunResult
+from gputop_llm.runtime.base import MEASURING_INTERVAL_S
+from gputop_llm.runtime.chat import ChatSession
+
+_CANCEL_TIMEOUT_S = 3
+
+
+def _call_back(request: RunRequest, event: ev.Event) -> None:
+    if request.on_event:
+        request.on_event(event)
+    is_answer = isinstance(event, ev.RunEnded) or (isinstance(event, ev.Token) and not event.reasoning)
+    if request.on_text and isinstance(event, ev.Token | ev.RunEnded) and is_answer and event.text:
+        request.on_text(event.text)
+
+
+def _generate(session: ChatSession, events: EventQueue, request: RunRequest, prompt: str) -> bool:
+    """Load, answer and probe. Returns whether Ctrl+C cut that short."""
+    try:
+        session.load(os.fspath(request.model))
+        session.ask(prompt)
+        events.follow_until(ev.RunEnded, ev.Failed)
+        if request.probe and session.snapshot().failure is None:
+            session.probe()
+            events.follow_until(ev.ProbeEnded, ev.Failed)
+    except KeyboardInterrupt:
+        session.stop()
+        if session.snapshot().status in ("generating", "probing"):
+            events.follow_until(ev.RunEnded, ev.ProbeEnded, ev.Failed, timeout=_CANCEL_TIMEOUT_S)
+        return True
+    return False
+
+
+@takes(RunRequest)
+def run(request: RunRequest) -> RunResult:
+    """Load a model, answer one prompt, and return the text with its speed and the limit that binds it."""
+    prompt = request.read_prompt(request.prompt)
+    if prompt is None:
+        raise BadInput("There is no prompt. Give -p TEXT, -p - for stdin, or --prompt-file FILE.")
+    load, settings, key = request.load(request.model), request.settings(), request.api_key()
+    events = EventQueue(partial(_call_back, request))
+    with (
+        request.recorder("run", request.explain) as recorder,
+        ChatSession(load, settings, MEASURING_INTERVAL_S, events.put, recorder, key) as session,
+    ):
+        interrupted = _generate(session, events, request, prompt)
+        snapshot = session.end(interrupted)
+    result = RunResult(
+        run_json(snapshot, snapshot.latest_run, interrupted, request.explain),
+        partial(run_text, snapshot.latest_run, request.explain, snapshot.probe),
+    )
+    return conclude(result, as_problem(snapshot.failure or session.crash), interrupted, recorder.failure)

@@ -1,0 +1,115 @@
+"""What `bench` takes, and the cells that it stands for."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Annotated
+
+from gputop_llm.core.commands import Load
+from gputop_llm.core.errors import BadInput
+from gputop_llm.core.sweep import MOST_CELLS, MOST_STREAMS, Cell, Limits, grid
+from gputop_llm.models.spec import names_a_server
+from gputop_llm.reports.bench import SUFFIXES
+from gputop_llm.requests.base import Flag, Request
+from gputop_llm.requests.common import MODEL, FileName, FileNames, LoadingOneModel, Recorded, export_flag
+from gputop_llm.requests.values import file_name, listed, seconds, within
+from gputop_llm.runtime.bench import DEFAULT_REPEATS, BenchPlan
+from gputop_llm.store.saved_results import saved_cells
+
+_MOST_TOKENS = 2**22
+_USUAL = Cell()
+_SWEEP = "sweep (each LIST as in 1,4,16)"
+
+
+def _axis(low: int, high: int, meaning: str) -> Flag:
+    return Flag(listed(within(int, low, high)), "LIST", meaning, _SWEEP, repeats="extend")
+
+
+@dataclass
+class Sweep(Request):
+    """What a bench measures. The dashboard's dialog asks for these."""
+
+    model: Annotated[FileName, MODEL]
+    _: KW_ONLY
+    prompt_tokens: Annotated[
+        Sequence[int], _axis(1, _MOST_TOKENS, f"prompt lengths (beside another list: {_USUAL.prompt_tokens})")
+    ] = ()
+    gen_tokens: Annotated[
+        Sequence[int], _axis(1, _MOST_TOKENS, f"answer lengths (beside another list: {_USUAL.gen_tokens})")
+    ] = ()
+    depth: Annotated[Sequence[int], _axis(0, _MOST_TOKENS, "tokens in the cache before the prompt")] = ()
+    batch: Annotated[
+        Sequence[int], _axis(1, MOST_STREAMS, "streams at once; for a server, concurrent requests")
+    ] = ()
+    rate: Annotated[
+        Sequence[float],
+        Flag(
+            listed(within(float, 0.001, 10**5)),
+            "LIST",
+            "for a server: requests a second, arriving at random",
+            _SWEEP,
+            repeats="extend",
+        ),
+    ] = ()
+    requests: Annotated[
+        int | None,
+        Flag(
+            within(int, 1, MOST_STREAMS),
+            "N",
+            "per repeat at each --rate (default: ten seconds' worth, at least 20)",
+            _SWEEP,
+        ),
+    ] = None
+    like: Annotated[
+        FileName | None,
+        Flag(file_name, "FILE", "measure the cells of a saved result, to compare with it", _SWEEP),
+    ] = None
+    repeat: Annotated[int, Flag(within(int, 1, 1000), "N", "default: 3", _SWEEP)] = DEFAULT_REPEATS
+    max_ttft: Annotated[
+        float | None, Flag(seconds, "S", "a limit on the time to first token: 0.5 or 500ms", _SWEEP)
+    ] = None
+    min_tok_s: Annotated[
+        float | None, Flag(within(float, 0.001, 10**9), "N", "a limit on a stream's rate", _SWEEP)
+    ] = None
+
+
+@dataclass(kw_only=True)
+class BenchRequest(Sweep, Recorded, LoadingOneModel):
+    export: Annotated[FileNames, export_flag(SUFFIXES)] = ()
+
+
+def _loads(sweep: Sweep) -> list[tuple[int, float | None]]:
+    """Each load as a number of streams and, if they do not all start at once, their rate of arrival."""
+    if not sweep.rate:
+        return [(batch, None) for batch in sweep.batch or [1]]
+    if sweep.batch:
+        raise BadInput(
+            "--rate and --batch are two kinds of load. Drop --batch; --requests sets how many arrive."
+        )
+    return [(sweep.requests or min(MOST_STREAMS, max(20, round(10 * rate))), rate) for rate in sweep.rate]
+
+
+def _cells(sweep: Sweep) -> tuple[Cell, ...] | None:
+    if not any((sweep.prompt_tokens, sweep.gen_tokens, sweep.depth, sweep.batch, sweep.rate)):
+        return saved_cells(os.fspath(sweep.like)) if sweep.like else None
+    if sweep.like:
+        raise BadInput("--like gives the whole sweep. Drop it, or drop the lists.")
+    loads = _loads(sweep)
+    prompts = list(sweep.prompt_tokens or [_USUAL.prompt_tokens])
+    answers = list(sweep.gen_tokens or [_USUAL.gen_tokens])
+    depths = list(sweep.depth or [0])
+    count = len(prompts) * len(answers) * len(depths) * len(loads)
+    if count > MOST_CELLS:
+        raise BadInput(f"These lists make {count:,} cells, and the most is {MOST_CELLS}. Shorten them.")
+    return grid(prompts, answers, depths, loads)
+
+
+def plan_bench(sweep: Sweep, load: Load) -> BenchPlan:
+    cells = _cells(sweep)
+    if any(cell.rate for cell in cells or ()) and not names_a_server(load.model):
+        raise BadInput(
+            "Arrival rates need a server, which takes requests at any time. Use --batch for a local model."
+        )
+    if sweep.requests and not sweep.rate:
+        raise BadInput("--requests applies to --rate. Add that, or use --batch.")
+    return BenchPlan(load, cells, sweep.repeat, Limits(sweep.max_ttft, sweep.min_tok_s))

@@ -1,0 +1,45 @@
+"""What `run` and the dashboard take."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Annotated
+
+from gputop_llm.requests.base import Flag
+from gputop_llm.requests.common import (
+    MODEL,
+    PROMPT,
+    FileName,
+    Generation,
+    LoadingOneModel,
+    Prompting,
+    Recorded,
+)
+from gputop_llm.requests.values import switch, within
+
+
+@dataclass
+class RunRequest(Prompting, Recorded, LoadingOneModel, Generation):
+    model: Annotated[FileName, MODEL]
+    prompt: Annotated[str | None, PROMPT] = None
+    _: KW_ONLY
+    explain: Annotated[bool, Flag(switch, None, "show the arithmetic behind each verdict")] = False
+    probe: Annotated[bool, Flag(switch, None, "test the decode verdict by experiment")] = False
+    on_text: Callable[[str], object] | None = None
+    """Called on the caller's thread with each piece of the answer, as it comes."""
+
+
+@dataclass(kw_only=True)
+class DashboardRequest(Prompting, Recorded, LoadingOneModel, Generation):
+    model: Annotated[str | None, MODEL] = None
+    prompt: Annotated[str | None, PROMPT] = None
+    default_model: Annotated[
+        bool, Flag(switch, None, "without a MODEL, load one that suits this machine")
+    ] = False
+    interval: Annotated[
+        float | None,
+        Flag(
+            within(float, 0.2, 60), "S", "seconds between readings (default: 0.5, or 2 with --low-bandwidth)"
+        ),
+    ] = None
+    dcgm: Sequence[str] = ()
+    prometheus: Sequence[str] = ()

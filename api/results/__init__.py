@@ -1,0 +1,1 @@
+"""What each command returns. An attribute is named after its JSON key."""

@@ -1,0 +1,48 @@
+"""A server's traffic as JSON and as text."""
+
+import msgspec
+
+from gputop_llm.core.folds.state import Snapshot
+from gputop_llm.core.folds.traffic import batch_text, figures
+from gputop_llm.core.model import ENGINE_TITLES
+from gputop_llm.core.roofline.verdict import Verdict, label
+from gputop_llm.core.units import percent
+from gputop_llm.reports.formats import Json, labelled
+from gputop_llm.reports.gpus import sample_text
+from gputop_llm.reports.run_json import model_json
+from gputop_llm.reports.words.advice import no_verdict
+
+
+def traffic_json(snapshot: Snapshot) -> Json | None:
+    model, traffic = snapshot.model, snapshot.traffic
+    if model is None or model.server is None or traffic is None:
+        return None
+    verdict = snapshot.in_flight.verdict if snapshot.in_flight else Verdict()
+    counters = {name: value for name, value in msgspec.structs.asdict(traffic).items() if name != "t"}
+    return counters | {
+        "url": model.server.url,
+        "local": not model.elsewhere,
+        "model": model_json(model, None),
+        "bound": verdict.bound,
+        "ceiling_fraction": verdict.ceiling_fraction,
+    }
+
+
+def traffic_text(snapshot: Snapshot, width: int) -> str:
+    model, traffic, phase = snapshot.model, snapshot.traffic, snapshot.in_flight
+    assert model and traffic
+    rows = [
+        ("server", f"{ENGINE_TITLES[model.engine]}, {model.name}, on {model.device_names}"),
+        *figures(traffic),
+    ]
+    if phase and phase.verdict.bound != "unknown":
+        verdict = f"{label(phase.verdict.bound)} at {percent(phase.verdict.ceiling_fraction)}"
+        rows.append(("verdict", f"{verdict}. {batch_text(traffic)}"))
+    elif phase:
+        rows.append(("verdict", no_verdict(model, phase)))
+    if traffic.missing:
+        rows.append(("note", traffic.missing))
+    lines = labelled(rows, width)
+    if snapshot.sample and not model.elsewhere:
+        lines.append(sample_text(snapshot.sample, width))
+    return "\n".join(lines)

@@ -1,0 +1,123 @@
+"""Running a race's lanes one after another, each in a fresh worker."""
+
+import contextlib
+import os
+import tempfile
+import threading
+import time
+from functools import partial
+from typing import BinaryIO, NamedTuple
+
+from gputop_llm.core import events as ev
+from gputop_llm.core.commands import Compare, Generate, Load, Score, Settings
+from gputop_llm.core.folds.race import RaceSnapshot, RaceState
+from gputop_llm.engines.process.client import WorkerClient
+from gputop_llm.models.storage import cache_dir
+from gputop_llm.reports.race import race_document
+from gputop_llm.runtime.base import Listener, Runtime
+from gputop_llm.runtime.blocking_worker import BlockingWorker, WorkerFailed
+from gputop_llm.store.exports import save_here
+from gputop_llm.store.recorder import Recorder
+
+
+class RacePlan(NamedTuple):
+    labels: tuple[str, ...]
+    loads: tuple[Load, ...]
+    settings: Settings
+    text: str | None
+    """What quality is scored on; None for speed alone."""
+
+
+def _nameless_file() -> BinaryIO:
+    """No name is left behind, however the program ends. /tmp is often RAM, so it is the last resort."""
+    with contextlib.suppress(OSError):
+        cache_dir().mkdir(parents=True, exist_ok=True)
+        return tempfile.TemporaryFile(dir=cache_dir())
+    return tempfile.TemporaryFile()
+
+
+def _path_for_workers(file: BinaryIO) -> str:
+    return f"/proc/{os.getpid()}/fd/{file.fileno()}"
+
+
+class RaceSession(Runtime[RaceSnapshot]):
+    def __init__(
+        self,
+        plan: RacePlan,
+        after: WorkerClient | None = None,
+        listener: Listener | None = None,
+        journal: Recorder | None = None,
+        api_key: str | None = None,
+    ) -> None:
+        self._plan, self._recorder = plan, journal
+        # The text's scores do not depend on the prompt, so a new race reuses them.
+        self._scores: dict[int, ev.Scored] = {}
+        self._rescored: ev.Event | None = None
+        self._text_logits, self._answer_logits = _nameless_file(), _nameless_file()
+        super().__init__(
+            RaceState(), (journal.add_from_job if journal else None, listener), after=after, api_key=api_key
+        )
+        self._resources.enter_context(self._text_logits)
+        self._resources.enter_context(self._answer_logits)
+        self.open()
+
+    def race(self, prompt: str) -> None:
+        self._start_task(partial(self._race, prompt), ev.RaceEnded)
+
+    def save(self, svg: str) -> str:
+        race = self.snapshot()
+        files = {suffix: race_document(race, suffix) for suffix in (".json", ".md")}
+        return save_here("race", files | {".svg": svg}, self._recorder)
+
+    def _race(self, prompt: str, stopping: threading.Event) -> None:
+        plan = self._plan
+        self.publish(ev.RaceStarted(time.monotonic(), prompt, plan.labels, plan.settings.max_tokens))
+        for index, load in enumerate(plan.loads):
+            self.publish(ev.LaneStarted(time.monotonic(), index))
+            with contextlib.suppress(WorkerFailed), self._loaded(load, stopping) as worker:
+                self._lane(index, prompt, worker)
+
+    def _lane(self, index: int, prompt: str, worker: BlockingWorker) -> None:
+        self.publish(ev.Asked(time.monotonic(), prompt))
+        worker.request(Generate(prompt, self._plan.settings), ev.RunEnded)
+        worker.wait_for_sample()
+        self.publish(ev.ScoringStarted(time.monotonic(), self.snapshot().lanes[index].departs_at))
+        if self._plan.text is not None:
+            self._score(index, self._plan.text, worker)
+
+    def _score(self, index: int, text: str, worker: BlockingWorker) -> None:
+        reference = self._scores.get(0)
+        if index in self._scores:
+            self.publish(self._scores[index])
+        elif index and not (reference and reference.quality):
+            why = reference.missing if reference else "The reference gave no logits to compare with."
+            self.publish(ev.Scored(time.monotonic(), None, why))
+        else:
+            scored = worker.request(Score(text, _path_for_workers(self._text_logits), index == 0), ev.Scored)
+            if isinstance(scored, ev.Scored):
+                self._scores[index] = scored
+        if index == 0:
+            self._answer_logits.truncate(0)
+            self._measure_floor(text, worker)
+        scored_now = self._scores.get(index)
+        if scored_now and scored_now.quality and (index == 0 or self._reference_answered):
+            worker.request(
+                Compare(_path_for_workers(self._answer_logits), is_reference=index == 0), ev.Compared
+            )
+
+    def _measure_floor(self, text: str, worker: BlockingWorker) -> None:
+        """ExLlamaV2's kernels add in no fixed order, so its reference is scored again, against itself."""
+        lane = self.snapshot().lanes[0]
+        if not (lane.quality and lane.run and lane.run.model.engine == "exllamav2"):
+            return
+        if self._rescored:
+            self.publish(self._rescored)
+        else:
+            self._rescored = worker.request(
+                Score(text, _path_for_workers(self._text_logits), False), ev.Scored
+            )
+
+    @property
+    def _reference_answered(self) -> bool:
+        stored = os.fstat(self._answer_logits.fileno()).st_size
+        return self.snapshot().lanes[0].finished_run is not None and stored > 0
