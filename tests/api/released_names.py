@@ -1,4 +1,4 @@
-"""Describing public names as the frozen lists in tests/fixtures/released do, and checking today's against them.
+"""Checking today's names against the frozen lists in tests/fixtures/released.
 
 A line is `module:name` or `module:Class.member`, then its parameters if it is callable; `=` marks a default.
 Run as a script, it prints each line of a list that no longer holds.

@@ -13,8 +13,8 @@ from benchmarks import made_up_recording
 from benchmarks.terminal import Terminal
 from gputop_llm.reports.ascii import to_ascii
 from tests.standins.servers import Server, delta, event, script
+from tests.store.test_recording import V1
 from tests.support import PROGRAM, cli, cli_json, run, token_times
-from tests.test_recording import V1
 
 WIDE = "漢字 e\u0301 🦙"
 

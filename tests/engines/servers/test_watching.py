@@ -25,7 +25,7 @@ from gputop_llm.tui.screens.dashboard import Dashboard
 from tests.scenes import Scene, model
 from tests.standins.servers import Server, exporter_text
 from tests.support import PROGRAM, cli, cli_json
-from tests.test_dashboard import HOSTILE, screen_text
+from tests.tui.test_dashboard import HOSTILE, screen_text
 
 
 def vllm_metrics(tokens, requests=0):

@@ -37,7 +37,7 @@ def test_a_bare_checkout_installs_from_itself(monkeypatch):
 
 
 def test_making_a_hint_leaves_setuptools_importable():
-    code = "from gputop_llm.engines.setup.installing import install_command; install_command(); import setuptools"
+    code = "import gputop_llm.engines.setup.installing as i; i.install_command(); import setuptools"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 
 

@@ -19,8 +19,8 @@ from gputop_llm.sensors.catalogue import cards
 from gputop_llm.store.device_files import with_devices
 from gputop_llm.store.measurements import stored_measurements
 from tests.fuzzing import TARGETS
+from tests.store.test_recording import V1, assert_holds
 from tests.support import cli, cli_json, run, variant
-from tests.test_recording import V1, assert_holds
 
 
 @pytest.fixture

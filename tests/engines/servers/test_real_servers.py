@@ -20,7 +20,7 @@ from tests.support import PROGRAM, SMOL, cli_json
 
 pytestmark = pytest.mark.servers
 
-INSTALLED = Path(__file__).parents[1] / ".servers"
+INSTALLED = Path(__file__).parents[3] / ".servers"
 PROMPT = "Write a long story about a lighthouse keeper."
 MESSAGES = [{"role": "user", "content": PROMPT}]
 Q8_0_BYTES = 143_025_408

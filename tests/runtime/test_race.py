@@ -27,9 +27,9 @@ from gputop_llm.models.conversion.derived import derived_folder
 from gputop_llm.models.storage import lock_of
 from gputop_llm.requests.race import Lanes, plan_race, short_names
 from gputop_llm.runtime.race import RacePlan, RaceSession
+from tests.cli.test_cli import has_the_promised_keys
+from tests.engines.test_llamacpp import converted
 from tests.support import GREEDY, PROGRAM, cli, cli_json, ends_soon, reference_logits, variant
-from tests.test_cli import has_the_promised_keys
-from tests.test_llamacpp import converted
 
 QUICK = ["--max-tokens", "12", "--context", "512", "--measure-roofs", "never"]
 

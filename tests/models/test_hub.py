@@ -13,8 +13,8 @@ import pytest
 from gputop_llm.core.errors import BadInput
 from gputop_llm.core.units import decimal
 from gputop_llm.models.spec import HubSpec, LocalSpec, choose_gguf, parse_spec
+from tests.engines.test_llamacpp import converted
 from tests.support import cli, cli_json, run, variant
-from tests.test_llamacpp import converted
 
 
 class Hub(BaseHTTPRequestHandler):

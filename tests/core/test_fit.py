@@ -23,10 +23,10 @@ from gputop_llm.models.outline import local_outline, read_outline
 from gputop_llm.models.spec import QUANTS
 from gputop_llm.sensors.catalogue import cards
 from gputop_llm.store.device_files import with_devices
+from tests.models.test_hub import files_of, hub  # noqa: F401
 from tests.scenes import Scene, model
 from tests.support import PROGRAM, SMOL, cli, cli_json
-from tests.test_dashboard import dashboard, screen_text
-from tests.test_hub import files_of, hub  # noqa: F401
+from tests.tui.test_dashboard import dashboard, screen_text
 
 
 @pytest.fixture(autouse=True)

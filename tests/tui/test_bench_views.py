@@ -8,9 +8,9 @@ from gputop_llm.core.sweep import Cell, Limits
 from gputop_llm.tui.app import GputopApp
 from gputop_llm.tui.screens.bench import BenchScreen
 from tests.scenes import BenchScene, Scene, model
+from tests.store.test_recording import V1
 from tests.support import PROGRAM, cli_json
-from tests.test_dashboard import HOSTILE, dashboard, screen_text
-from tests.test_recording import V1
+from tests.tui.test_dashboard import HOSTILE, dashboard, screen_text
 
 CELLS = [*(Cell(128, 21, batch=n) for n in (1, 8, 32, 256)), *(Cell(128, 21, n) for n in (2048, 8192))]
 

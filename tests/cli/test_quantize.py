@@ -12,8 +12,8 @@ from gputop_llm.engines import choice
 from gputop_llm.engines.quantizing import quantize_model
 from gputop_llm.models.formats.folder import ModelFolder
 from gputop_llm.models.outline import local_outline
+from tests.models.test_exl2_writer import quiet, small_model
 from tests.support import PROGRAM, cli, cli_json, run, variant
-from tests.test_exl2_writer import quiet, small_model
 
 
 def test_exl2_needs_neither_torch_nor_llama_cpp(tmp_path):

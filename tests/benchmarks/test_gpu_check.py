@@ -20,7 +20,7 @@ from scripts import gpu_kit
 from tests.scenes import GIB, Scene, gpu, model
 from tests.support import cli_json
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 SMI_ROW = (
     "GPU-00000000-aaaa-bbbb-cccc-000000000000, NVIDIA H100 80GB HBM3, {used}, 81559, 0, 410.0, 700.00, "
     "61, 1500, 2619, 2000, 2619"

@@ -12,7 +12,7 @@ from gputop_llm.tui.app import GputopApp
 from gputop_llm.tui.panels import draw_race
 from gputop_llm.tui.screens.race import RaceScreen
 from tests.scenes import RaceScene, Scene, model, quality
-from tests.test_dashboard import HOSTILE, dashboard, screen_text
+from tests.tui.test_dashboard import HOSTILE, dashboard, screen_text
 
 PERFECT = quality(0, 1)
 

@@ -22,7 +22,7 @@ from gputop_llm.store.recorder import Backlog, Recorder
 from gputop_llm.store.recording import Recording, folded
 from tests.support import PROGRAM, cli, cli_json, run
 
-V1 = Path(__file__).parent / "fixtures/v1"
+V1 = Path(__file__).parents[1] / "fixtures/v1"
 
 
 def replayed(path):
