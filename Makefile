@@ -3,9 +3,10 @@ PYTHON ?= python3
 MODEL ?=
 DEMO_MODEL := HuggingFaceTB/SmolLM2-360M-Instruct
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))))
 
-.PHONY: base run demo test lint check format bench dev gpu-kit gpu-check test-servers test-install test-no-toolkit
+.PHONY: base run demo test test-slow lint check format bench dev gpu-kit gpu-check test-servers test-install test-no-toolkit
 
 # The base is installed without bytecode, so the first start has to be able to save it.
 run demo: export PYTHONDONTWRITEBYTECODE :=
@@ -21,8 +22,11 @@ demo: base ## Race 16, 8 and 4 bits: on ExLlamaV2 where it can run, and else on 
 base:
 	@$(PYTHON) scripts/install.py base
 
-test: dev ## Run the tests; they need no GPU
-	$(BIN)/pytest $(ARGS)
+test: dev ## Run the quick tests; they need no GPU
+	$(PYTEST) -m "not slow and not servers and not vllm" $(ARGS)
+
+test-slow: dev ## Run the tests that take seconds each: real models, torch, whole installations
+	$(PYTEST) -m "slow and not servers and not vllm" $(ARGS)
 
 test-servers: dev .servers/llama.cpp .servers/ollama .servers/prometheus ## Test against the real servers
 	$(BIN)/pytest -m servers $(ARGS)
@@ -46,7 +50,7 @@ lint: dev ## ruff, mypy and the import rules
 	$(BIN)/mypy scripts
 	$(BIN)/lint-imports
 
-check: lint test
+check: lint test test-slow
 
 format: dev
 	$(BIN)/ruff format .

@@ -6,6 +6,7 @@ import json
 import os
 import pickle
 import re
+import resource
 import signal
 import subprocess
 import sys
@@ -26,7 +27,7 @@ from gputop_llm.core.commands import KEY_VARIABLE
 from gputop_llm.requests.run import DashboardRequest
 from gputop_llm.results.base import Record, attribute_types
 from tests.standins.servers import Server, exporter_text
-from tests.support import cli_json
+from tests.support import cli, cli_json
 
 ROOT = Path(__file__).parents[2]
 V1 = ROOT / "tests/fixtures/v1"
@@ -137,6 +138,24 @@ def test_ctrl_c_keeps_what_was_measured(server):
         signal.signal(signal.SIGINT, handler)
     assert caught.value.result.finish_reason == "cancelled"
     assert 3 <= caught.value.result.generated_tokens < 3000
+
+
+def test_a_recording_that_cannot_be_written_fails_the_command_after_its_result(server, tmp_path):
+    def limit_files():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+
+    arguments = ("-p", "Hi", "--max-tokens", 20, "--json", "--record", tmp_path / "full.jsonl")
+    done = cli("run", server.address, *arguments, preexec_fn=limit_files)
+    assert done.returncode == 1 and "stops early" in done.stderr
+    assert json.loads(done.stdout)["generated_tokens"] == 20
+
+
+def test_an_export_that_fails_loses_neither_the_result_nor_the_other_exports(server, tmp_path):
+    taken, free = tmp_path / "taken.csv", tmp_path / "free.json"
+    cell = {"prompt_tokens": 8, "gen_tokens": 3, "repeat": 1}
+    with pytest.raises(Problem, match=r"Cannot write .*taken") as caught:
+        gputop_llm.bench(server.address, **cell, export=[taken, free], on_event=lambda event: taken.touch())
+    assert json.loads(free.read_text()) == caught.value.result.to_dict()
 
 
 def test_a_key_reaches_its_own_call_and_no_later_one(server, tmp_path):

@@ -192,7 +192,7 @@ def test_only_the_worker_imports_an_engine_and_only_the_dashboard_textual(toy):
     )
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "utf-16-le", "utf-16-be"])
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 def test_prompt_files_read_the_same_however_they_were_saved(encoding, newline):
     assert decode_text(f"naïve{newline}🦙{newline}".encode(encoding), "file") == "naïve\n🦙"
@@ -202,10 +202,10 @@ def test_prompt_files_read_the_same_however_they_were_saved(encoding, newline):
     ("raw", "words"),
     [
         ("a\ncafé".encode("cp1252"), "line 2"),
-        ("ab".encode("utf-16-le"), "no byte-order mark"),
+        (b"GGUF\3\0\0\0", "not text"),
         (b"a" * (MAX_BYTES + 1), "16 MiB"),
     ],
-    ids=["cp1252", "unmarked", "huge"],
+    ids=["cp1252", "binary", "huge"],
 )
 def test_an_unreadable_prompt_file_names_the_cause(raw, words):
     with pytest.raises(BadInput, match=words):

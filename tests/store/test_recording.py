@@ -13,7 +13,7 @@ import pytest
 from benchmarks import made_up_recording
 from benchmarks.gpu_check.bench import wait_until
 from gputop_llm.core import events as ev
-from gputop_llm.core.errors import BadInput, LateProblem
+from gputop_llm.core.errors import BadInput
 from gputop_llm.core.folds.state import State
 from gputop_llm.core.recording import decode_event, encode, without_text
 from gputop_llm.reports.replay import replay_json
@@ -124,16 +124,14 @@ def test_a_full_disk_is_reported_and_what_was_written_replays(tmp_path):
     file, said, limits = tmp_path / "full.jsonl", [], resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, limits[1]))
     try:
-        with (
-            pytest.raises(LateProblem, match="stops early"),
-            Recorder("run", str(file)) as journal,
-        ):
-            journal.on_failure = said.append
+        with Recorder("run", str(file)) as recorder:
+            recorder.on_failure = said.append
             for event in made_up_recording.events(1000, 1000, 100):
-                journal.add(event)
+                recorder.add(event)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert len(said) == 1 and replayed(file)["generated_tokens"] > 100
+    assert "stops early" in recorder.failure
+    assert said == [recorder.failure] and replayed(file)["generated_tokens"] > 100
 
 
 @pytest.mark.parametrize("command", ["run", "race", "bench"])
