@@ -140,7 +140,9 @@ def test_ctrl_c_keeps_what_was_measured(server):
     assert 3 <= caught.value.result.generated_tokens < 3000
 
 
-def test_a_recording_that_cannot_be_written_fails_the_command_after_its_result(server, tmp_path):
+def test_an_unwritable_recording_fails_the_command_after_its_result(server, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "yes")  # Under the limit, Python would save cut bytecode.
+
     def limit_files():
         resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
 
