@@ -211,5 +211,6 @@ NAMES = {
     "core.silences": {"Silences": "core.folds.stale_readings:StaleReadings"},
     "core.sitting": {"Sitting": "core.folds.replay:ReplayState"},
     "engines.protocol": {"decode_event": "core.recording"},
+    "models.spec": {"QUANTS": "models.formats.ggml_types"},
 }
 """By old module and name: its module now, followed by `:name` if it was renamed."""
