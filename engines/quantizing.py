@@ -12,11 +12,11 @@ from gputop_llm.core.errors import BadInput, Problem
 from gputop_llm.engines.choice import has_llama
 from gputop_llm.engines.setup.installing import extra_command, install_command
 from gputop_llm.models.formats.folder import ROUND_TO_NEAREST, ModelFolder
+from gputop_llm.models.formats.ggml_types import QUANTS
 from gputop_llm.models.locate import Located, locate
 from gputop_llm.models.outline import local_outline
 from gputop_llm.models.spec import (
     EXL2_WIDTHS,
-    QUANTS,
     HubSpec,
     LocalSpec,
     exl2_bits,

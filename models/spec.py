@@ -7,17 +7,12 @@ from typing import NamedTuple
 
 from gputop_llm.core.address import is_address
 from gputop_llm.core.errors import BadInput
+from gputop_llm.models.formats.ggml_types import QUANTS
 from gputop_llm.models.formats.gguf_header import SPLIT_SUFFIX
 
 _HUB_ID = re.compile(r"([A-Za-z0-9][\w.-]*/\w[\w.-]*)(?:@([\w./+-]+))?", re.ASCII)
 _HUB_PAGE = re.compile(r"(?:https?://)?(?:huggingface\.co|hf\.co)/([^/]+/[^/]+?)(?:/tree/(.+?))?/?")
 _QUANT = re.compile(r"(.+):([\w.-]+)")
-# The GGUF types that need no importance matrix, each with the most bits per weight it can come to.
-QUANTS = {
-    "F16": 16.1, "Q8_0": 8.6, "Q6_K": 8.6, "Q5_K_M": 7.5, "Q5_K_S": 7, "Q5_1": 7, "Q5_0": 6.5, "Q4_K_M": 7,
-    "Q4_K_S": 6.5, "Q4_1": 6.5, "Q4_0": 6, "IQ4_NL": 6, "IQ4_XS": 6, "Q3_K_L": 6.5, "Q3_K_M": 6, "Q3_K_S": 6,
-    "Q2_K": 6,
-}  # fmt: skip
 EXL2_WIDTHS = (2, 3, 4, 5, 6, 8)
 
 

@@ -12,10 +12,11 @@ from typing import NamedTuple
 from gputop_llm.core.errors import BadInput, Problem
 from gputop_llm.models.conversion.derived import derived_path, make_once
 from gputop_llm.models.formats.folder import ModelFolder
+from gputop_llm.models.formats.ggml_types import QUANTS
 from gputop_llm.models.formats.gguf_header import read_gguf, split_files
 from gputop_llm.models.formats.gguf_shape import gguf_format
 from gputop_llm.models.locate import Located
-from gputop_llm.models.spec import EXL2_WIDTHS, QUANTS, exl2_name
+from gputop_llm.models.spec import EXL2_WIDTHS, exl2_name
 from gputop_llm.models.storage import Report
 
 _TENSOR_DONE = re.compile(r"\[ *(\d+)/ *(\d+)\]")

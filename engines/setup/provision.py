@@ -18,7 +18,8 @@ from gputop_llm.engines.setup.installing import doctor_command, extra_packages
 from gputop_llm.engines.setup.machine import Machine, installed_version, read_cards, read_machine
 from gputop_llm.engines.setup.pip_runner import InstallFailed, pip_install
 from gputop_llm.models.default_model import default_model
-from gputop_llm.models.spec import QUANTS, LocalSpec, parse_spec
+from gputop_llm.models.formats.ggml_types import QUANTS
+from gputop_llm.models.spec import LocalSpec, parse_spec
 from gputop_llm.models.storage import Report
 
 Notify = Callable[[str], None]

@@ -32,3 +32,10 @@ FILE_TYPES = {
     26: "IQ3_S", 27: "IQ3_M", 28: "IQ2_S", 29: "IQ2_M", 30: "IQ4_XS", 31: "IQ1_M", 32: "BF16", 36: "TQ1_0",
     37: "TQ2_0", 38: "MXFP4_MOE", 39: "NVFP4", 40: "Q1_0",
 }  # fmt: skip
+
+# The GGUF types that need no importance matrix, each with the most bits per weight it can come to.
+QUANTS = {
+    "F16": 16.1, "Q8_0": 8.6, "Q6_K": 8.6, "Q5_K_M": 7.5, "Q5_K_S": 7, "Q5_1": 7, "Q5_0": 6.5, "Q4_K_M": 7,
+    "Q4_K_S": 6.5, "Q4_1": 6.5, "Q4_0": 6, "IQ4_NL": 6, "IQ4_XS": 6, "Q3_K_L": 6.5, "Q3_K_M": 6, "Q3_K_S": 6,
+    "Q2_K": 6,
+}  # fmt: skip

@@ -5,8 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from gputop_llm.core.errors import BadInput
-from gputop_llm.models.formats.ggml_types import BY_NAME
-from gputop_llm.models.spec import QUANTS
+from gputop_llm.models.formats.ggml_types import BY_NAME, QUANTS
 
 GGUF_QUANTS = (*QUANTS, "BF16", "MXFP4")
 # Rows that a type's blocks do not divide get this type instead.

@@ -17,10 +17,9 @@ from gputop_llm.core.fit.footprint import Job
 from gputop_llm.core.fit.prediction import Predictor, constants_for
 from gputop_llm.engines.llamacpp.files import gguf_file
 from gputop_llm.models.built_in import DESIGNS
-from gputop_llm.models.formats.ggml_types import FILE_TYPES, TENSOR_TYPES
+from gputop_llm.models.formats.ggml_types import FILE_TYPES, QUANTS, TENSOR_TYPES
 from gputop_llm.models.locate import Located
 from gputop_llm.models.outline import local_outline, read_outline
-from gputop_llm.models.spec import QUANTS
 from gputop_llm.sensors.catalogue import cards
 from gputop_llm.store.device_files import with_devices
 from tests.models.test_hub import files_of, hub  # noqa: F401
