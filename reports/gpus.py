@@ -72,13 +72,6 @@ def usage_text(usage: "Usage") -> str:
     for gpu in usage.gpus:
         power = (whole(watts, " W") for watts in (gpu.mean_power_w, gpu.peak_power_w))
         name = one_line(f"{gpu.index} {gpu.name or 'GPU'}")
-        rows.append(
-            [
-                name,
-                whole(gpu.energy_j, " J"),
-                *power,
-                binary(gpu.peak_memory_bytes),
-                whole(gpu.mean_sm_pct, "%"),
-            ]
-        )
+        energy, sm = whole(gpu.energy_j, " J"), whole(gpu.mean_sm_pct, "%")
+        rows.append([name, energy, *power, binary(gpu.peak_memory_bytes), sm])
     return "\n".join(aligned(rows))

@@ -7,14 +7,14 @@ from msgspec.structs import replace
 from gputop_llm.core.fit.cards import Card
 from gputop_llm.sensors.catalogue import find_card
 from gputop_llm.sensors.host import cpu_name
-from gputop_llm.sensors.nvidia.nvml import Nvml
+from gputop_llm.sensors.machine_gpus import MachineGpus
 
 
 def own_cards() -> dict[str, Card]:
-    """By the name that a measurement gives each. The CPU comes last."""
+    """This machine's devices, by the name under which their measurements are stored. The CPU comes last."""
     cards = {}
-    with Nvml() as nvml:
-        for gpu in nvml.identities():
+    with MachineGpus() as machine:
+        for gpu in machine.identities():
             if total := gpu.memory_total_bytes:
                 known = find_card(gpu.name, total) or Card(
                     gpu.short_name, total, gpu.nominal.bandwidth, tdp_w=gpu.power_limit_w

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from gputop_llm.core.events import Sample
 from gputop_llm.sensors.host import HostSensor
-from gputop_llm.sensors.nvidia.nvml import Nvml
+from gputop_llm.sensors.machine_gpus import MachineGpus
 
 # After this, the host is shown without the GPUs until the driver answers.
 _FIRST_ANSWER_S = 1.0
@@ -14,17 +14,17 @@ _FIRST_ANSWER_S = 1.0
 _SHORTEST_WINDOW_S = 0.04
 
 
-def _sample(nvml: Nvml, host: HostSensor, worker_pid: int | None) -> Sample:
-    return Sample(time.monotonic(), nvml.read(), host.read(worker_pid), nvml.no_gpu_reason)
+def _sample(gpus: MachineGpus, host: HostSensor, worker_pid: int | None) -> Sample:
+    return Sample(time.monotonic(), gpus.read(), host.read(worker_pid), gpus.no_gpu_reason)
 
 
 def sample_once() -> Sample:
     """Activity and traffic are differences, so one report takes two readings."""
     host = HostSensor()
-    with Nvml() as nvml:
-        _sample(nvml, host, None)
-        time.sleep(max(_SHORTEST_WINDOW_S, nvml.due_t - time.monotonic()))
-        return _sample(nvml, host, None)
+    with MachineGpus() as gpus:
+        _sample(gpus, host, None)
+        time.sleep(max(_SHORTEST_WINDOW_S, gpus.due_t - time.monotonic()))
+        return _sample(gpus, host, None)
 
 
 class Sampler:
@@ -59,12 +59,12 @@ class Sampler:
 
     def _read_until_stopped(self) -> None:
         host = HostSensor()
-        with Nvml(_FIRST_ANSWER_S) as nvml:
+        with MachineGpus(_FIRST_ANSWER_S) as gpus:
             while True:
-                sample = _sample(nvml, host, self._worker_pid())
+                sample = _sample(gpus, host, self._worker_pid())
                 self._publish(sample)
                 rest = self._interval - (time.monotonic() - sample.t)
                 if self._stopping.wait(max(rest, self._interval / 2)):
                     break
             if self.reads_at_stop:
-                self._publish(_sample(nvml, host, self._worker_pid()))
+                self._publish(_sample(gpus, host, self._worker_pid()))

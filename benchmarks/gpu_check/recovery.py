@@ -8,15 +8,15 @@ from pathlib import Path
 from benchmarks.gpu_check.bench import Bench, settled, wait_until
 from gputop_llm.core.units import binary
 from gputop_llm.engines.process.failures import OUT_OF_VRAM
-from gputop_llm.sensors.nvidia.nvml import Nvml
+from gputop_llm.sensors.machine_gpus import MachineGpus
 
 _SLACK_BYTES = 128 * 2**20
 _VAST_CONTEXT = 2**24
 
 
 def _used() -> int:
-    with Nvml() as nvml:
-        return sum(gpu.memory_used_bytes or 0 for gpu in nvml.read())
+    with MachineGpus() as machine:
+        return sum(gpu.memory_used_bytes or 0 for gpu in machine.read())
 
 
 def _with_vast_context(model: Path) -> Path:

@@ -47,10 +47,8 @@ def gpu_details(gpu: Gpu) -> list[tuple[str, str]]:
         )
     if gpu.sm_pct is not None:
         bound = gpu.counter_verdict.bound
-        activity = (
-            f"SM {whole(gpu.sm_pct, '%')}, tensor {whole(gpu.tensor_pct, '%')}, DRAM "
-            f"{whole(gpu.dram_pct, '%')}"
-        )
+        sm, tensor, dram = (whole(pct, "%") for pct in (gpu.sm_pct, gpu.tensor_pct, gpu.dram_pct))
+        activity = f"SM {sm}, tensor {tensor}, DRAM {dram}"
         activity += "" if bound == "unknown" else f": {label(bound)}"
     if gpu.nominal.bandwidth or gpu.nominal.compute:
         roofs = f"{gpu.nominal.summary} (nominal)"

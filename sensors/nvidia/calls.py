@@ -39,6 +39,11 @@ class Calls:
             self._retry_at[key] = math.inf
         return None
 
+    def newest(self, function: str, older_function: str, *args: object) -> Any:
+        """Call `function`, or the older one where the driver or the binding lacks it."""
+        result = self(function, *args)
+        return self(older_function, *args) if self.unsupported(function) else result
+
     def fields(self, handle: object, wanted: list[tuple[int, int]]) -> dict[int, float]:
         """Field values by id, for (id, scope) pairs. The call succeeds even when its entries fail."""
         asked = [field for field in wanted if not self._waiting(field)]

@@ -12,6 +12,7 @@ from gputop_llm.sensors.catalogue import bus_rates, find_card, slice_rates
 from gputop_llm.sensors.nvidia.calls import Calls
 from gputop_llm.sensors.nvidia.gpm import Gpm, primed
 from gputop_llm.sensors.nvidia.processes import read_processes
+from gputop_llm.sensors.source import GpuDevice
 
 _SM_CLOCK, _MEMORY_CLOCK, _CORE_SENSOR = 1, 2, 0
 _MEMORY_V2 = 0x02000028
@@ -58,10 +59,10 @@ class _Slice:
         )
 
 
-class NvmlCard:
+class NvmlCard(GpuDevice):
     def __init__(self, index: int) -> None:
+        super().__init__(Gpu(index))
         self._call = Calls()
-        self._identity = Gpu(index)
         self._handle: Any = None
         self._gpm: Gpm | None = None
         self._slices: dict[str, _Slice] = {}
@@ -86,15 +87,10 @@ class NvmlCard:
 
     @property
     def due_t(self) -> float:
-        """When its activity can next be read."""
         meters = [part.gpm for part in self._slices.values()] or [self._gpm]
         return max(meter.due_t if meter else 0 for meter in meters)
 
-    def with_fault(self, fault: str) -> Gpu:
-        return replace(self._identity, fault=fault)
-
     def identity(self) -> Gpu:
-        """What never changes, without the cost of a reading."""
         if self._handle is None and not self._open():
             return self._identity
         limit = _scaled(self._call("DeviceGetEnforcedPowerLimit", self._handle), 1e-3)
@@ -109,6 +105,10 @@ class NvmlCard:
         max_memory_mhz = call("DeviceGetMaxClockInfo", handle, _MEMORY_CLOCK, key="max memory clock")
         self._memory_total = _memory(call, handle)[1]
         self._card = find_card(name, self._memory_total)
+        if self._card:
+            nominal = self._card.rates
+        else:
+            nominal = bus_rates(call("DeviceGetMemoryBusWidth", handle), max_memory_mhz)
         self._identity = replace(
             self._identity,
             uuid=call("DeviceGetUUID", handle),
@@ -117,9 +117,7 @@ class NvmlCard:
             unified_memory=name in _INTEGRATED,
             sm_clock_max_mhz=call("DeviceGetMaxClockInfo", handle, _SM_CLOCK, key="max SM clock"),
             memory_clock_max_mhz=max_memory_mhz,
-            nominal=self._card.rates
-            if self._card
-            else bus_rates(call("DeviceGetMemoryBusWidth", handle), max_memory_mhz),
+            nominal=nominal,
         )
         self._gpm = primed.pop(self._identity.index, None) or Gpm(call, handle)
         return True
@@ -140,16 +138,6 @@ class NvmlCard:
         if power is not None and limit and power > 2 * limit:
             power = None  # A sleeping laptop GPU reports hundreds of watts.
 
-        temperature = call("DeviceGetTemperatureV", handle, _CORE_SENSOR)
-        if call.unsupported("DeviceGetTemperatureV"):
-            temperature = call("DeviceGetTemperature", handle, _CORE_SENSOR)
-        reasons = call("DeviceGetCurrentClocksEventReasons", handle)
-        if call.unsupported("DeviceGetCurrentClocksEventReasons"):
-            reasons = call("DeviceGetCurrentClocksThrottleReasons", handle)
-        throttle = (
-            None if reasons is None else {name for bit, name in _THROTTLE_BITS.items() if reasons & bit}
-        )
-
         activity = self._gpm.read() if self._gpm and not self._identity.mig_enabled else {}
         return replace(
             self._identity,
@@ -160,13 +148,21 @@ class NvmlCard:
             power_averaged=averaged and power is not None,
             power_limit_w=limit,
             energy_j=_scaled(call("DeviceGetTotalEnergyConsumption", handle), 1e-3),
-            temperature_c=temperature,
+            temperature_c=call.newest("DeviceGetTemperatureV", "DeviceGetTemperature", handle, _CORE_SENSOR),
             sm_clock_mhz=call("DeviceGetClockInfo", handle, _SM_CLOCK, key="SM clock"),
             memory_clock_mhz=call("DeviceGetClockInfo", handle, _MEMORY_CLOCK, key="memory clock"),
-            throttle=None if throttle is None else tuple(sorted(throttle)),
+            throttle=self._throttle_reasons(),
             processes=None if self._identity.mig_enabled else read_processes(call, handle),
             **self._traffic(fields) | activity,
         )
+
+    def _throttle_reasons(self) -> tuple[str, ...] | None:
+        mask = self._call.newest(
+            "DeviceGetCurrentClocksEventReasons", "DeviceGetCurrentClocksThrottleReasons", self._handle
+        )
+        if mask is None:
+            return None
+        return tuple(sorted({name for bit, name in _THROTTLE_BITS.items() if mask & bit}))
 
     def _traffic(self, totals: dict[int, float]) -> dict[str, float]:
         """Rates from running totals. A total that went down has wrapped, and gives no rate this once."""
@@ -201,13 +197,10 @@ class NvmlCard:
         call, card = Calls(), self._card
         memory, attributes = _memory(call, handle)[1], call("DeviceGetAttributes", handle)
         whole_memory = self._memory_total or (card.memory_bytes if card else None)
-        nominal = slice_rates(
-            self._identity.nominal,
-            memory / whole_memory if memory and whole_memory else None,
-            attributes.multiprocessorCount / card.sms
-            if attributes is not None and card and card.sms
-            else None,
-        )
+        memory_share = memory / whole_memory if memory and whole_memory else None
+        sms = None if attributes is None else attributes.multiprocessorCount
+        sm_share = sms / card.sms if sms and card and card.sms else None
+        nominal = slice_rates(self._identity.nominal, memory_share, sm_share)
         name = call("DeviceGetName", handle)
         identity = Gpu(self._identity.index, uuid, name, self._identity.pci, mig_slice=slot, nominal=nominal)
         return _Slice(self._handle, handle, identity)

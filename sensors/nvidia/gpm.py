@@ -11,7 +11,7 @@ from gputop_llm.sensors.nvidia.calls import Calls
 
 # NVML wants more than 100 ms between two samples.
 MIN_GAP_S = 0.15
-_PRIMING_PATIENCE_S = 0.1
+_PRIMING_TIMEOUT_S = 0.1
 _MIB = 2**20
 # Metric id: the reading it feeds, and the factor to that reading's unit.
 _METRICS = {
@@ -48,7 +48,7 @@ class Gpm:
 
     @property
     def due_t(self) -> float:
-        """When a reading next has news."""
+        """The monotonic time from which a reading gives new values."""
         return 0 if self._older_t is None else self._older_t + MIN_GAP_S
 
     def _between(self, older: object, newer: object) -> dict[str, float]:
@@ -76,17 +76,18 @@ primed: dict[int, Gpm] = {}
 
 
 def prime() -> None:
-    """Takes every card's first sample now, for a single report. A slow driver is not waited for."""
+    """Take every card's first sample now, for a single report. A slow driver is not waited for."""
 
     def sample_all() -> None:
         call = Calls()
         call("Init")
         for index in range(call("DeviceGetCount") or 0):
-            if (card := Calls()("DeviceGetHandleByIndex", index)) is not None:
+            card = Calls()("DeviceGetHandleByIndex", index)
+            if card is not None:
                 gpm = Gpm(Calls(), card)
                 gpm.read()
                 primed[index] = gpm
 
     thread = threading.Thread(target=sample_all, name="priming", daemon=True)
     thread.start()
-    thread.join(_PRIMING_PATIENCE_S)
+    thread.join(_PRIMING_TIMEOUT_S)

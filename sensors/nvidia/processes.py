@@ -25,9 +25,7 @@ def read_processes(call: Calls, handle: object) -> tuple[GpuProcess, ...] | None
     found: dict[int, GpuProcess] = {}
     for kind in ("Compute", "MPSCompute", "Graphics"):
         function = f"DeviceGet{kind}RunningProcesses"
-        entries = call(function, handle)
-        if entries is None and call.unsupported(function):
-            entries = call(f"{function}_v2", handle)
+        entries = call.newest(function, f"{function}_v2", handle)
         if entries is None and kind == "Compute":
             return None
         for entry in entries or ():

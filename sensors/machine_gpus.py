@@ -1,0 +1,55 @@
+"""All of this machine's GPUs, whoever made them."""
+
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from gputop_llm.core.readings import Gpu
+from gputop_llm.sensors.nvidia.nvml import Nvml
+from gputop_llm.sensors.source import START_TIMEOUT_S, GpuSource
+
+SOURCES: list[type[GpuSource]] = [Nvml]
+"""GPUs are numbered in this order, so NVIDIA's keep the numbers that nvidia-smi gives them."""
+
+
+class MachineGpus:
+    """Reads every source as one. Use it in a `with` block."""
+
+    def __init__(self, start_timeout_s: float = START_TIMEOUT_S) -> None:
+        self._sources = [source(start_timeout_s) for source in SOURCES]
+
+    def read(self) -> tuple[Gpu, ...]:
+        return self._numbered(GpuSource.read)
+
+    def identities(self) -> tuple[Gpu, ...]:
+        """What never changes, without the cost of a reading."""
+        return self._numbered(GpuSource.identities)
+
+    def _numbered(self, ask: Callable[[GpuSource], tuple[Gpu, ...]]) -> tuple[Gpu, ...]:
+        gpus: list[Gpu] = []
+        for source in self._sources:
+            first = gpus[-1].index + 1 if gpus else 0
+            gpus += (replace(gpu, index=first + gpu.index) for gpu in ask(source))
+        return tuple(gpus)
+
+    @property
+    def no_gpu_reason(self) -> str | None:
+        if any(source.devices for source in self._sources):
+            return None
+        return "; ".join(filter(None, (source.no_gpu_reason for source in self._sources)))
+
+    @property
+    def due_t(self) -> float:
+        """The monotonic time from which a second reading has its rates."""
+        return max((source.due_t for source in self._sources), default=0)
+
+    def driver_version(self) -> str | None:
+        """The version of the first driver that has a GPU."""
+        return next((source.driver_version() for source in self._sources if source.devices), None)
+
+    def __enter__(self) -> "MachineGpus":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for source in self._sources:
+            source.__exit__()
