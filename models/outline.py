@@ -23,7 +23,7 @@ class Outline(NamedTuple):
     headers: "GgufHeader | ModelFolder | None" = None
 
     def quantized(self, typed: str) -> "Outline":
-        """As it would be in another format."""
+        """The outline that the model would have in the format that the user typed."""
         quant, resize = parse_quant(typed)
         if quant == self.format:
             return self
@@ -91,5 +91,5 @@ def read_outline(model: str) -> Outline:
     if known := cached_outline(branch):
         return known
     outline = outline_of(branch.title.partition("/")[2], read_hub_headers(branch))
-    is_that_file = isinstance(outline.headers, GgufHeader) and outline.format not in ("F16", "BF16", "F32")
-    return outline.quantized(branch.quant) if branch.quant and not is_that_file else outline
+    is_quantized = isinstance(outline.headers, GgufHeader) and outline.format not in ("F16", "BF16", "F32")
+    return outline.quantized(branch.quant) if branch.quant and not is_quantized else outline

@@ -32,7 +32,7 @@ class HubSpec(NamedTuple):
 
 
 def names_a_server(text: str) -> bool:
-    """A file or folder of that name comes first."""
+    """Whether the text is a server's address, and not also the name of a file or folder."""
     return is_address(text) and not os.path.exists(text.strip())  # noqa: PTH110
 
 
@@ -64,7 +64,12 @@ def parse_spec(text: str) -> LocalSpec | HubSpec:
 def model_ggufs(names: list[str]) -> list[str]:
     """One name per model among some files: no vision projectors, and no later parts of a split."""
     ggufs = (name for name in names if name.lower().endswith(".gguf") and "mmproj" not in name.lower())
-    return sorted(name for name in ggufs if not (part := SPLIT_SUFFIX.search(name)) or int(part[1]) == 1)
+    return sorted(filter(_is_first_part, ggufs))
+
+
+def _is_first_part(name: str) -> bool:
+    part = SPLIT_SUFFIX.search(name)
+    return part is None or int(part[1]) == 1
 
 
 def gguf_quant(name: str) -> str:
@@ -90,7 +95,7 @@ def exl2_name(bits: float) -> str:
 
 
 def exl2_width(bits: float) -> int:
-    """Refuses what cannot be made here: a fractional rate mixes widths, which takes calibration."""
+    """The bits as a whole width. A fractional rate is refused: mixing widths takes calibration."""
     if bits not in EXL2_WIDTHS:
         raise BadInput(
             f"{exl2_name(bits)} cannot be made here: rounding gives every layer one width. Choose from "

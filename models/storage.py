@@ -52,12 +52,12 @@ def require_space(folder: Path, size: int, variable: str) -> None:
 
 
 def size_on_disk(path: Path) -> int:
-    """Of a file, or of the files in a folder."""
+    """The bytes of a file, or of the files in a folder."""
     return sum(file.stat().st_size for file in path.iterdir()) if path.is_dir() else path.stat().st_size
 
 
 def remove(path: Path) -> None:
-    """A file or a folder, if it is there."""
+    """Delete a file or a folder, if it exists."""
     if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path)
     else:

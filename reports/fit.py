@@ -53,7 +53,7 @@ def _row_json(row: Prediction, report: FitReport) -> dict[str, object]:
 
 
 def _pairs(report: FitReport) -> list[tuple[Prediction, Prediction]]:
-    """With exactly two choices of cards: the two, in each format."""
+    """The two cards' rows for each format, if exactly two choices of cards were asked for."""
     half = len(report.rows) // 2
     two = len({row.label for row in report.rows}) == 2
     return list(zip(report.rows[:half], report.rows[half:], strict=True)) if two else []
@@ -91,10 +91,8 @@ def _chart(report: FitReport) -> list[str]:
         for row in rows
     ]
     header, *lines = aligned([["Decode", "tok/s", "range", "limit"], *table])
-    room, top = (
-        max(10, _WIDTH - len(header) - 2),
-        max((row.decode.high for row in rows if row.decode), default=1),
-    )
+    room = max(10, _WIDTH - len(header) - 2)
+    top = max((row.decode.high for row in rows if row.decode), default=1)
 
     def bar(row: Prediction) -> str:
         if row.decode is None:

@@ -43,30 +43,47 @@ class Calibration(NamedTuple):
     runs: int = 0
 
 
-def calibrate(runs: Sequence[Measurement], constants: Constants, card: Card, bandwidth: float) -> Calibration:
-    rows, prefills = [], []
+def _time_shares(run: Measurement, constants: Constants, card: Card, bandwidth: float) -> tuple[float, float]:
+    """The predicted streaming and fixed times, as shares of the measured time so that runs count alike."""
+    terms = decode_terms(run.step, 1, run.layers, card, bandwidth)
+    fixed = constants.decode.layer_us * terms.layer_us
+    streaming = weighted(constants.decode, terms) - fixed
+    return streaming * run.decode_tok_s, fixed * run.decode_tok_s
+
+
+def _prefill_factor(
+    runs: Sequence[Measurement], constants: Constants, card: Card, bandwidth: float
+) -> float | None:
+    """The median of measured over predicted prefill time, or None if no prompt was long enough."""
+    factors = []
     for run in runs:
-        terms = decode_terms(run.step, 1, run.layers, card, bandwidth)
-        fixed = constants.decode.layer_us * terms.layer_us
-        # Each part as a share of the measured time, so that every run counts alike.
-        rows.append(
-            ((weighted(constants.decode, terms) - fixed) * run.decode_tok_s, fixed * run.decode_tok_s)
-        )
         if run.prefill_tok_s and run.prompt_tokens >= _SHORTEST_PROMPT:
-            own = constants.packed_prefill if run.bits < 15 else constants.plain_prefill
-            seconds = weighted(
-                own, prefill_terms(run.prompt, run.prompt_tokens, run.layers, run.bits, True, card, bandwidth)
-            )
-            prefills.append(run.prompt_tokens / run.prefill_tok_s / seconds)
-    if not rows:
+            terms = prefill_terms(run.prompt, run.prompt_tokens, run.layers, run.bits, True, card, bandwidth)
+            predicted_s = weighted(constants.prefill_for(run.bits), terms)
+            factors.append(run.prompt_tokens / run.prefill_tok_s / predicted_s)
+    return statistics.median(factors) if factors else None
+
+
+def _least_squares(shares: list[tuple[float, float]]) -> tuple[float, float] | None:
+    """The streaming and fixed factors that bring each run's shares closest to a sum of 1."""
+    ss, sf, ff = (sum(row[i] * row[j] for row in shares) for i, j in ((0, 0), (0, 1), (1, 1)))
+    s, f = (sum(column) for column in zip(*shares, strict=True))
+    determinant = ss * ff - sf * sf
+    if determinant <= 0:
+        return None
+    streaming, fixed = (s * ff - f * sf) / determinant, (f * ss - s * sf) / determinant
+    if streaming <= 0:
+        return None
+    return (streaming, fixed) if fixed > 0 else (s / ss, 0)
+
+
+def calibrate(runs: Sequence[Measurement], constants: Constants, card: Card, bandwidth: float) -> Calibration:
+    """Fit two decode factors if the runs can tell them apart, and otherwise one for both."""
+    if not runs:
         return Calibration()
-    prefill = statistics.median(prefills) if prefills else None
+    shares = [_time_shares(run, constants, card, bandwidth) for run in runs]
     sizes = [run.step.weight_bytes / run.layers for run in runs]
-    ss, sf, ff = (sum(row[i] * row[j] for row in rows) for i, j in ((0, 0), (0, 1), (1, 1)))
-    s, f, determinant = sum(row[0] for row in rows), sum(row[1] for row in rows), ss * ff - sf * sf
-    if max(sizes) > _DISTINCT * min(sizes) and determinant > 0:
-        streaming, fixed = (s * ff - f * sf) / determinant, (f * ss - s * sf) / determinant
-        if streaming > 0:
-            return Calibration(streaming if fixed > 0 else s / ss, max(0, fixed), prefill, len(runs))
-    both = 1 / statistics.median(map(sum, rows))
-    return Calibration(both, both, prefill, len(runs))
+    separate = _least_squares(shares) if max(sizes) > _DISTINCT * min(sizes) else None
+    common = 1 / statistics.median(map(sum, shares))
+    streaming, fixed = separate or (common, common)
+    return Calibration(streaming, fixed, _prefill_factor(runs, constants, card, bandwidth), len(runs))

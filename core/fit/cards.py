@@ -38,7 +38,7 @@ class Card(Struct, frozen=True):
     mig_slices: int | None = None
     price_usd: float | None = None
     price_year: int | None = None
-    """Of a launch price; None for the user's own."""
+    """The year of a launch price; None for a price that the user gave."""
     hourly_usd: float | None = None
     reported_bytes: float | None = None
     """For one of this machine's own: the memory that its driver reports."""
@@ -80,10 +80,9 @@ def find_by_name(typed: str, cards: Sequence[Card]) -> Card:
     key, words = name_key(typed), set(_words(typed))
     # Of cards that differ only in memory, and share a name in the driver, the usual one is listed first.
     for spelling in ("name", "nvml_name"):
-        if key and (
-            exact := next((card for card in cards if name_key(getattr(card, spelling)) == key), None)
-        ):
-            return exact
+        for card in cards:
+            if key and name_key(getattr(card, spelling)) == key:
+                return card
     described = [(card, {*_words(card.name), f"{card.memory_bytes / 2**30:.0f}", "gb"}) for card in cards]
     near = [(card, own) for card, own in described if words <= own and any(map(str.isdigit, words))]
     fitting = [card for card, own in near if not (own - words) & _QUALIFIERS]

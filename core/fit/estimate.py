@@ -46,6 +46,9 @@ class Constants(NamedTuple):
     prefill_range: float
     """A range runs from the prediction divided by this to the prediction times it."""
 
+    def prefill_for(self, bits: float) -> Prefill:
+        return self.packed_prefill if bits < 15 else self.plain_prefill
+
 
 def weighted(constants: Sequence[float], terms: Sequence[float]) -> float:
     return sum(constant * term for constant, term in zip(constants, terms, strict=True))
@@ -56,7 +59,7 @@ def _fp32(card: Card, bandwidth: float) -> float:
 
 
 def decode_terms(step: Work, batch: int, layers: int, card: Card, bandwidth: float) -> Decode:
-    """Of one step. Further streams' arithmetic is left to the caller, since it moves to the tensor cores."""
+    """One step's terms. Further streams' arithmetic moves to the tensor cores, and is the caller's."""
     weights = step.weight_bytes / bandwidth
     arithmetic = step.flops / batch / _fp32(card, bandwidth)
     return Decode(

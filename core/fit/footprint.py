@@ -23,7 +23,7 @@ FitEngine = Literal["llamacpp", "llamacpp-no-fa", "llamacpp-2024", "exllamav2"]
 
 class Job(Struct, frozen=True):
     context: int = DEFAULT_CONTEXT
-    """Of each stream."""
+    """Tokens in each stream."""
     batch: int = 1
     kv: KvPrecision = "f16"
     engine: FitEngine = "llamacpp"
@@ -82,7 +82,7 @@ class Sizer:
         return 4 * CHUNK * max(vocabulary + width, attention + 4 * width)
 
     def longest_context(self, job: Job, cards: int, room: float, shares_ram: bool = False) -> int | None:
-        """No longer than the model was trained for; None if none fits."""
+        """The longest context that fits, up to the model's trained one; None if none fits."""
         most = self._shape.trained_context or _LONGEST_CONTEXT
         lengths = range(_PAGE, _whole_pages(most) + 1, _PAGE)
         fitting = bisect_right(
@@ -91,7 +91,7 @@ class Sizer:
         return min(most, lengths[fitting - 1]) if fitting else None
 
     def largest_batch(self, job: Job, cards: int, room: float, shares_ram: bool = False) -> int | None:
-        """No larger than the job's own; None if not even one stream fits."""
+        """The largest batch that fits, up to the job's own; None if not even one stream fits."""
 
         def total(batch: int) -> int:
             return self.footprint(replace(job, batch=batch), cards, shares_ram).total

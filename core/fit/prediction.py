@@ -76,11 +76,11 @@ class Prediction(Struct, frozen=True):
 
     @property
     def label(self) -> str:
-        return f"{f'{self.count}x ' if self.count > 1 else ''}{self.card.name}"
+        return f"{self.count}x {self.card.name}" if self.count > 1 else self.card.name
 
     @property
     def ttft_s(self) -> float | None:
-        """For a prompt that fills the context."""
+        """The time to the first token, for a prompt that fills the context."""
         return self.job.batch * self.job.context / self.prefill.tok_s if self.prefill else None
 
     @property
@@ -100,7 +100,7 @@ class Prediction(Struct, frozen=True):
         return self.decode.tok_s / self.price_usd if self.decode and self.price_usd else None
 
     def usd_per_million(self, tariff: RunningCosts) -> float | None:
-        """Of generated tokens, with the cards busy around the clock. A rent includes the electricity."""
+        """The cost of a million generated tokens, busy around the clock. A rent includes electricity."""
         if self.card.hourly_usd is not None:
             hourly = self.count * self.card.hourly_usd
         elif self.price_usd is not None and self.watts:
@@ -142,11 +142,10 @@ class Predictor:
         scale: Calibration,
         overlap: float = fitted.PIPELINE_OVERLAP,
     ) -> tuple[float, float]:
-        """Of one decode step, and of the whole prefill."""
+        """The predicted times of one decode step and of the whole prefill."""
         job, (decode, prefill) = self._job, self.terms(card)
         tokens = job.batch * job.context
-        own = constants.packed_prefill if self._bits < 15 else constants.plain_prefill
-        reading = weighted(own, prefill) * (scale.prefill or 1)
+        reading = weighted(constants.prefill_for(self._bits), prefill) * (scale.prefill or 1)
         fixed = constants.decode.layer_us * decode.layer_us
         # A step of many streams is a small prefill, and takes whichever of the two is longer.
         streaming = max(
@@ -157,12 +156,8 @@ class Predictor:
             link = card.nvlink or _PCIE_BYTES_S
             # Each layer sums its FP16 activations twice, and each sum sends and receives nearly all of them.
             exchanged = self._layers * 8 * self._shape.width * (count - 1) / count / link
-            step = (
-                streaming / count
-                + fixed
-                + self._layers * _EXCHANGES_S[bool(card.nvlink)]
-                + job.batch * exchanged
-            )
+            latency = self._layers * _EXCHANGES_S[bool(card.nvlink)]
+            step = streaming / count + fixed + latency + job.batch * exchanged
             return step, max(step, reading / count + tokens * exchanged)
         overlapped = pipeline_gain(tokens, count, overlap) if job.engine != "exllamav2" else 1
         return streaming + fixed, max(streaming + fixed, reading / overlapped)

@@ -11,7 +11,7 @@ from gputop_llm.core.units import binary
 def device_memory(
     sample: ev.Sample | None, pid: int | None, model: ModelInfo, place: Placement
 ) -> tuple[int | None, int | None, int | None]:
-    """Used, total, and our process's part."""
+    """A device's used and total memory, and the part that our process holds."""
     if sample is None:
         return None, None, None
     if place.device == CPU:

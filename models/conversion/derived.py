@@ -28,7 +28,7 @@ def derived_folder() -> Path:
 
 
 def derived_files() -> dict[Path, int]:
-    """With their sizes. A `.part` file is being written, or was left by a process that was killed."""
+    """The cached files and their sizes. A `.part` file is being written, or was left by a killed process."""
     sizes = {}
     for path in sorted(path for pattern in _PATTERNS for path in derived_folder().glob(pattern)):
         with contextlib.suppress(FileNotFoundError):
@@ -37,7 +37,7 @@ def derived_files() -> dict[Path, int]:
 
 
 def remove_derived(path: Path) -> bool:
-    """False if another process is writing it. One that has it loaded keeps its own view of it."""
+    """Delete a cached file, or return False if it is being written. A loaded model is not disturbed."""
     whole = path.with_name(path.name.removesuffix(".part"))
     try:
         with lock_of(whole).acquire(timeout=0):

@@ -38,15 +38,11 @@ class Conversion:
         for key in _SIZES:
             if not positive(config.get(key)) or config.get("num_hidden_layers", 0) > MAX_LAYERS:
                 raise _refuse(f"its config.json has no usable {key}")
-        if (
-            config.get("hidden_act", "silu") != "silu"
-            or config.get("attention_bias")
-            or config.get("mlp_bias")
-        ):
+        has_biases = config.get("attention_bias") or config.get("mlp_bias")
+        if has_biases or config.get("hidden_act", "silu") != "silu":
             raise _refuse("it has biases or an activation that Llama lacks")
-        if rope["rope_type"] != "default" and (
-            rope["rope_type"] != "llama3" or set(_LLAMA3_ROPE) - set(rope)
-        ):
+        is_llama3_rope = rope["rope_type"] == "llama3" and set(_LLAMA3_ROPE) <= set(rope)
+        if rope["rope_type"] != "default" and not is_llama3_rope:
             raise _refuse(f"its RoPE scaling ({rope['rope_type']}) has not been checked")
         self._heads: int = config["num_attention_heads"]
         self._kv_heads = positive(config.get("num_key_value_heads")) or self._heads

@@ -39,10 +39,9 @@ class ModelFolder:
         path = self.path / name
         if not path.is_file():
             return {}
+        limit = _MOST_TOKENIZER_BYTES if name == "tokenizer.json" else _MOST_BYTES
         try:
-            content = json.loads(
-                _bounded(path, _MOST_TOKENIZER_BYTES if name == "tokenizer.json" else _MOST_BYTES)
-            )
+            content = json.loads(_bounded(path, limit))
         except (ValueError, RecursionError) as error:
             raise BadInput(f"{path} is not valid JSON ({error}). Repair it or download it again.") from error
         if not isinstance(content, dict):
@@ -91,7 +90,7 @@ class ModelFolder:
 
     @property
     def source_files(self) -> list[Path]:
-        """Whatever a conversion may read."""
+        """The files that a conversion may read."""
         settings = (path for path in self.path.iterdir() if path.suffix in (".json", ".jinja"))
         return [*self.weight_files, *(path for path in settings if path.is_file())]
 
@@ -170,9 +169,8 @@ class ModelFolder:
         file = self.path / "chat_template.jinja"
         if file.is_file():
             return _bounded(file, _MOST_BYTES).decode("utf-8-sig", "replace")
-        template = self.tokenizer_config.get("chat_template") or self.read_json("chat_template.json").get(
-            "chat_template"
-        )
+        template = self.tokenizer_config.get("chat_template")
+        template = template or self.read_json("chat_template.json").get("chat_template")
         if isinstance(template, list):
             named = (item for item in template if isinstance(item, dict) and item.get("name") == "default")
             template = next(named, {}).get("template")

@@ -17,6 +17,7 @@ _FALLBACKS = {
     "Q5_K": "Q5_1",
     "Q6_K": "Q8_0",
 }
+_NICKNAMES = {"FP16": "F16", "Q8": "Q8_0", "Q6": "Q6_K", "MXFP4_MOE": "MXFP4"}
 _EXL2 = re.compile(r"(?:EXL2[ _:-]*)?(\d(?:[._]\d+)?) ?(?:BPW)?")
 _EXL2_HEAD_BITS = 6.3
 _GPTQ_BITS = 4.16
@@ -40,7 +41,7 @@ Resize = Callable[[Matrix, Traits], int]
 
 
 def _mixed_type(quant: str, matrix: Matrix, model: Traits) -> str:
-    """A format's name stands for one type, with finer ones for the tensors that suffer most."""
+    """The type that llama-quantize gives a matrix: the format's own, or a finer one if it is sensitive."""
     base = re.sub(r"_[SML]$", "", quant)
     kind, layer, layers = matrix.kind.removesuffix("_exps").removesuffix("_shexp"), matrix.layer, model.layers
     eighth, grouped = layers // 8, model.heads_per_kv_head >= 4
@@ -84,30 +85,31 @@ def _gguf_bytes(quant: str, matrix: Matrix, model: Traits) -> int:
 
 
 def _packed_bytes(bits: float, head_bits: float, matrix: Matrix) -> int:
-    return round(
-        matrix.weights
-        * {"output": head_bits, "token_embd": 16, "ffn_gate_inp": 16}.get(matrix.kind, bits)
-        / 8
-    )
+    exceptions = {"output": head_bits, "token_embd": 16, "ffn_gate_inp": 16}
+    return round(matrix.weights * exceptions.get(matrix.kind, bits) / 8)
+
+
+def _proper_name(text: str) -> str:
+    """The GGUF format that a loose spelling stands for, such as Q4_K_M for Q4KM or Q4_K."""
+    name = _NICKNAMES.get(text, text.replace("-", "_"))
+    for quant in GGUF_QUANTS:
+        bare = quant.replace("_", "")
+        if name.replace("_", "") in (bare, bare.replace("KM", "K")):
+            return quant
+    return name
 
 
 def parse_quant(typed: str) -> tuple[str, Resize]:
     """The format's proper name, and how it sizes a matrix."""
     text = typed.strip().upper()
-    name = {"FP16": "F16", "Q8": "Q8_0", "Q6": "Q6_K", "MXFP4_MOE": "MXFP4"}.get(text, text.replace("-", "_"))
-    name = next(
-        (
-            quant
-            for quant in GGUF_QUANTS
-            if name.replace("_", "") in (quant.replace("_", ""), quant.replace("_", "").replace("KM", "K"))
-        ),
-        name,
-    )
+    name = _proper_name(text)
     if name in GGUF_QUANTS:
         return name, lambda matrix, model: _gguf_bytes(name, matrix, model)
     if name == "GPTQ":
         return name, lambda matrix, _: _packed_bytes(_GPTQ_BITS, 16, matrix)
-    if (match := _EXL2.fullmatch(text)) and 1.5 <= (bits := float(match[1].replace("_", "."))) <= 8:
+    match = _EXL2.fullmatch(text)
+    bits = float(match[1].replace("_", ".")) if match else 0
+    if 1.5 <= bits <= 8:
         return f"{bits}bpw", lambda matrix, _: _packed_bytes(bits, _EXL2_HEAD_BITS, matrix)
     raise BadInput(
         f"'{typed}' is no known format. Give EXL2 bits such as 4.0bpw, GPTQ, or one of "

@@ -35,7 +35,7 @@ def _damaged(path: Path) -> BadInput:
 
 
 def header_length(opening: bytes, size: int, path: Path) -> int:
-    """From a file's first eight bytes."""
+    """The length of the header, read from the file's first eight bytes."""
     if opening == b"version ":
         raise BadInput(f"{path} is a Git LFS pointer, not the weights. Run `git lfs pull` in its folder.")
     length = int.from_bytes(opening, "little")
@@ -62,8 +62,8 @@ def parse_safetensors(header: bytes, size: int, path: Path) -> dict[str, StoredT
     needed = start + max((entry.data_offsets[1] for entry in entries.values()), default=0)
     if needed > size:
         raise BadInput(f"{path} is truncated: {size:,} of {needed:,} bytes. Download it again.")
-    return {
-        name: StoredTensor(entry.dtype, entry.shape, path, start + first, max(0, last - first))
-        for name, entry in entries.items()
-        for first, last in [entry.data_offsets]
-    }
+    tensors = {}
+    for name, entry in entries.items():
+        first, last = entry.data_offsets
+        tensors[name] = StoredTensor(entry.dtype, entry.shape, path, start + first, max(0, last - first))
+    return tensors

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import re
+import signal
 import subprocess
 import sys
 
@@ -15,6 +16,12 @@ from gputop_llm.models.templates.conversation import messages
 _GENERATION_TAG = re.compile(r"(\{%[-+]?)\s*(end)?generation\s*([-+]?%\})")
 
 
+def _why_it_ended(status: int) -> str:
+    if status == -signal.SIGALRM:
+        return f"it ran for over {template_process.MOST_SECONDS} s"
+    return f"the process that renders it ended with status {status}"
+
+
 class ChatTemplate:
     def __init__(self, source: str, bos_token: str, eos_token: str) -> None:
         self._source = _GENERATION_TAG.sub(
@@ -24,7 +31,7 @@ class ChatTemplate:
         self._process: subprocess.Popen[str] | None = None
 
     def prepare(self) -> None:
-        """Starting and compiling take a while, which must not land in a time to first token."""
+        """Start the renderer and compile the template now, so that no time to first token includes that."""
         # A broken template is reported when it is used: --raw does not need it.
         with contextlib.suppress(BadInput):
             self.render(Generate("Hello"))
@@ -43,8 +50,7 @@ class ChatTemplate:
         if line := process.stdout.readline():
             answer: dict[str, str] = json.loads(line)
         else:
-            process.wait()
-            self._process, answer = None, {"error": f"it ran for over {template_process.MOST_SECONDS} s"}
+            self._process, answer = None, {"error": _why_it_ended(process.wait())}
         if "error" in answer:
             raise BadInput(
                 f"The model's chat template failed: {answer['error']}. Use --raw to skip it.", answer["error"]

@@ -3,6 +3,7 @@
 Jinja's sandbox keeps a template from Python, but not from looping for ever or filling the memory.
 """
 
+import contextlib
 import json
 import resource
 import signal
@@ -27,7 +28,9 @@ def _to_json(value: object, **options: Any) -> str:
 def main() -> None:
     from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-    resource.setrlimit(resource.RLIMIT_DATA, (MOST_BYTES, MOST_BYTES))
+    # macOS refuses this limit, as does a system whose own is lower. The time limit still holds.
+    with contextlib.suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_DATA, (MOST_BYTES, MOST_BYTES))
     jinja = ImmutableSandboxedEnvironment(
         trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
     )

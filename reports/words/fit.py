@@ -28,7 +28,8 @@ class FitReport(Struct, frozen=True):
 
     def label(self, row: Prediction) -> str:
         several = len({each.quant for each in self.rows}) > 1
-        return f"{row.label}{'*' if row.card.is_local else ''}{f' {row.quant}' if several else ''}"
+        label = f"{row.label}*" if row.card.is_local else row.label
+        return f"{label} {row.quant}" if several else label
 
 
 def about(value: float | None) -> str:
@@ -44,7 +45,7 @@ def range_text(rate: Rate | None) -> str:
 
 
 def bar_text(rate: Rate, top: float, width: int, marks: str) -> str:
-    """`marks` are for what lies below the range, for the range, and for the prediction."""
+    """A bar drawn with three `marks`: for what lies below the range, the range, and the prediction."""
     low, middle, high = (
         min(width, max(1, round(width * end / top))) for end in (rate.low, rate.tok_s, rate.high)
     )
@@ -187,21 +188,13 @@ def details(row: Prediction, tariff: RunningCosts) -> list[tuple[str, str]]:
     ]
     if row.decode:
         prefill = f"{rate_text(row.prefill)} tok/s ({range_text(row.prefill)})"
-        rows += [
-            (
-                "prefill",
-                f"{prefill}, {row.prefill.bound if row.prefill else 'unknown'}; a full prompt in "
-                f"{ttft_text(row)}",
-            ),
-            ("cost", _cost_text(row, tariff)),
-        ]
+        bound = row.prefill.bound if row.prefill else "unknown"
+        rows.append(("prefill", f"{prefill}, {bound}; a full prompt in {ttft_text(row)}"))
+        rows.append(("cost", _cost_text(row, tariff)))
     return rows + [("note", note) for note in row_notes(row)]
 
 
 def row_notes(row: Prediction) -> list[str]:
-    calibrated = (
-        [f"Calibrated by {counted(row.calibrated_by, 'measurement')} on this machine."]
-        if row.calibrated_by
-        else []
-    )
-    return [*calibrated, *row.notes]
+    if not row.calibrated_by:
+        return list(row.notes)
+    return [f"Calibrated by {counted(row.calibrated_by, 'measurement')} on this machine.", *row.notes]

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
+import gputop_llm
 from benchmarks.contenders import model_file
 from benchmarks.terminal import Terminal
 from gputop_llm.core.errors import BadInput
@@ -298,22 +299,28 @@ def test_two_measurements_recover_both_constants():
     assert (unseen.decode.tok_s, unseen.prefill.tok_s) == pytest.approx((1 / times[2][0], 512 / times[2][1]))
 
 
-def test_a_bench_calibrates_this_machines_predictions(smol, tmp_path):
-    def own(*flags):
-        return cli_json("fit", smol, "--gpu", "local", "--context", 96, *flags)
+@pytest.mark.slow
+def test_a_bench_calibrates_this_machines_predictions(smol, tmp_path, monkeypatch):
+    def own(**options):
+        return gputop_llm.fit(smol, gpu=["local"], context=96, **options).to_dict()
 
+    def bench(**options):
+        sweep = {"prompt_tokens": [40], "gen_tokens": [16], "repeat": 1, "measure_roofs": "never"}
+        return gputop_llm.bench(smol, **sweep, **options).to_dict()
+
+    # A cell that other work disturbed is not kept, and a test cannot count on a quiet machine.
+    monkeypatch.setattr("gputop_llm.core.folds.bench_row.other_work", lambda *_, **__: None)
     assert own()["rows"][0]["decode_tok_s"] is None
-    sweep = ["--prompt-tokens", 40, "--gen-tokens", 16, "--repeat", 1, "--measure-roofs", "never"]
-    saved = cli_json("bench", smol, *sweep, "--export", tmp_path / "b.json")
-    if saved["calibration"]:  # A cell that other work disturbed is not kept.
-        assert own()["rows"][0]["decode_tok_s"] == pytest.approx(
-            saved["rows"][0]["decode"]["tok_s"], rel=0.02
-        )
-        assert own("--calibrate", tmp_path / "b.json") == own() != own("--no-calibration")
+    saved = bench()
+    (tmp_path / "b.json").write_text(json.dumps(saved))
+    assert len(saved["calibration"]) == 1
+    assert own()["rows"][0]["decode_tok_s"] == pytest.approx(saved["rows"][0]["decode"]["tok_s"], rel=0.02)
+    assert own(calibrate=[str(tmp_path / "b.json")]) == own() != own(no_calibration=True)
+
     store = tmp_path / "state/gputop-llm/measurements.json"
-    store.write_text(json.dumps({"version": 2}))
-    cli_json("bench", smol, *sweep)
-    assert "format version 2" in own()["notes"][0] and json.loads(store.read_text()) == {"version": 2}
+    store.write_text(json.dumps({"version": 99}))
+    bench()
+    assert "format version 99" in own()["notes"][0] and json.loads(store.read_text()) == {"version": 99}
 
 
 def test_this_machines_gpu_has_the_memory_that_its_driver_reports(monkeypatch):
