@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterable
-from typing import Any
 
 from msgspec import Struct
 
@@ -29,6 +28,8 @@ class Fleet(Struct, frozen=True):
 
 
 class FleetState:
+    """The newest reading of every GPU, and the last error of every source."""
+
     def __init__(self) -> None:
         self._gpus: dict[tuple[str, str | None, str], tuple[float, FleetGpu]] = {}
         self._errors: dict[str, str | None] = {}
@@ -39,23 +40,24 @@ class FleetState:
         for row in gpus:
             # Two sources may report one GPU, under two names for its host.
             key = ("" if row.gpu.uuid else row.host, row.gpu.uuid, row.gpu.label)
-            known = self._gpus.get(key, (t, row))[1]
-            unchanged = known.gpu == row.gpu and row.gpu.energy_j is not None
+            _, known = self._gpus.get(key, (t, row))
             # The energy counter always moves, so the same value is the same reading served again.
-            keep = unchanged or (known.read_t or 0) > (row.read_t or t)
-            self._gpus[key] = t, known if keep else row
+            is_repeat = known.gpu == row.gpu and row.gpu.energy_j is not None
+            is_older = (known.read_t or 0) > (row.read_t or t)
+            self._gpus[key] = (t, known if is_repeat or is_older else row)
         self._gpus = {key: seen for key, seen in self._gpus.items() if t - seen[0] < FORGET_AFTER_S}
 
     def view(self) -> Fleet | None:
         if self._errors and self._view is None:
-            rows = sorted((row for _, row in self._gpus.values()), key=_place)
+            rows = sorted((row for _, row in self._gpus.values()), key=_natural_order)
             self._view = Fleet(tuple(rows), tuple(filter(None, self._errors.values())))
         return self._view
 
 
-def _place(row: FleetGpu) -> tuple[Any, ...]:
-    """node2 before node10."""
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(12), row.host), row.gpu.index, row.gpu.mig_slice or 0
+def _natural_order(row: FleetGpu) -> tuple[str, int, int]:
+    """A sort key by host, GPU and slice, which puts node2 before node10."""
+    padded_host = re.sub(r"\d+", lambda digits: digits[0].zfill(12), row.host)
+    return padded_host, row.gpu.index, row.gpu.mig_slice or 0
 
 
 SORTS: dict[str, Callable[[FleetGpu], float | None]] = {
@@ -72,7 +74,7 @@ SORTS: dict[str, Callable[[FleetGpu], float | None]] = {
 
 
 def ordered(fleet: Fleet, by: str, reverse: bool = False, grouped: bool = True) -> list[FleetGpu]:
-    """The largest first, and missing readings last. Grouped, a host stands where its first GPU would."""
+    """Sort by a column, largest first and missing last. `grouped` moves a host's GPUs up to its first."""
     value = SORTS[by]
     rows = list(reversed(fleet.gpus) if reverse and by == "host" else fleet.gpus)
     rows.sort(key=lambda row: (value(row) is None, (value(row) or 0) * (1 if reverse else -1)))

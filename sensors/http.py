@@ -1,10 +1,10 @@
-"""HTTP with guards: verified TLS, timeouts, size limits, no redirect, and no key in any message."""
+"""HTTP with guards: verified TLS, timeouts, size limits, no redirect, and no secret in any message."""
 
 import asyncio
 import contextlib
 import ssl
 import time
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
 from urllib.parse import urlsplit
@@ -14,11 +14,13 @@ import msgspec
 
 from gputop_llm.core.errors import BadInput, Problem
 from gputop_llm.core.text import one_line
+from gputop_llm.sensors.credentials import AUTH_VARIABLE, Credential, headers_for
 
 CONNECT_TIMEOUT_S = 10
 QUERY_TIMEOUT_S = 15
 MAX_REPLY_BYTES = 64 * 2**20
-_QUOTED = 300
+_QUOTED_CHARACTERS = 300
+_AUTH_PLACES = f"--auth-file or {AUTH_VARIABLE}"
 
 
 class Refused(Problem):
@@ -30,10 +32,18 @@ class Refused(Problem):
 
 
 class Http:
-    """Make it inside a running event loop."""
+    """An HTTP client, to be made inside a running event loop.
 
-    def __init__(self, key: str | None, ca_file: str | None, key_advice: str) -> None:
-        self._key, self._key_advice = key, key_advice
+    `key` is sent as a bearer token with every request, and each credential only to the URLs that it covers.
+    """
+
+    def __init__(
+        self, key: str | None, ca_file: str | None, key_advice: str, credentials: Sequence[Credential] = ()
+    ) -> None:
+        self._key, self._key_advice, self._credentials = key, key_advice, credentials
+        secrets = {key or "", *(secret for each in credentials for secret in each.secrets)} - {""}
+        # The longest first, since one may be part of another.
+        self.secrets = sorted(secrets, key=len, reverse=True)
         try:
             tls: ssl.SSLContext | bool = ssl.create_default_context(cafile=ca_file) if ca_file else True
         except OSError as error:
@@ -45,7 +55,6 @@ class Http:
         self._session = aiohttp.ClientSession(
             # A connection per request: none can have gone stale, and a closed one stops a generation.
             connector=aiohttp.TCPConnector(limit=0, ssl=tls, force_close=True),
-            headers={"User-Agent": "gputop-llm"} | ({"Authorization": f"Bearer {key}"} if key else {}),
             cookie_jar=aiohttp.DummyCookieJar(),
             trace_configs=[tracing],
         )
@@ -54,26 +63,30 @@ class Http:
         await self._session.close()
 
     def quoted(self, said: object) -> str:
-        """A server's words for an error, fit to show."""
-        while isinstance(said, dict) and (
-            inner := said.get("error") or said.get("message") or said.get("detail")
-        ):
+        """A server's error as one short line, with every secret removed."""
+        while isinstance(said, dict):
+            inner = said.get("error") or said.get("message") or said.get("detail")
+            if not inner:
+                break
             said = inner
-        text = str(said).replace(self._key, "[key]") if self._key else str(said)
-        return one_line(text)[:_QUOTED].rstrip(". ")
+        text = str(said)
+        for secret in self.secrets:
+            # A list or an object is written with its strings escaped.
+            text = text.replace(secret, "[key]").replace(repr(secret)[1:-1], "[key]")
+        return one_line(text)[:_QUOTED_CHARACTERS].rstrip(". ")
 
     @contextlib.asynccontextmanager
     async def request(
         self, url: str, body: object = None, stamps: dict[str, float] | None = None, patience_s: float = 0
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        """A POST if there is a body. For a stream, `stamps` gets the time it was `sent`, and the caller times
-        it out.
+        """Send a GET, or a POST if there is a body. `patience_s` replaces the usual timeout.
+
+        A stream passes `stamps`: its key "sent" gets the time of sending, and the caller keeps the timeout.
         """
         patience_s = patience_s or QUERY_TIMEOUT_S
         timeout = aiohttp.ClientTimeout(patience_s if stamps is None else None, CONNECT_TIMEOUT_S)
-        data, headers = None, {} if stamps is None else {"Accept-Encoding": "identity"}
-        if body is not None:
-            data, headers["Content-Type"] = msgspec.json.encode(body), "application/json"
+        data = None if body is None else msgspec.json.encode(body)
+        headers = self._headers(url, has_body=body is not None, is_stream=stamps is not None)
         host = urlsplit(url).netloc
         try:
             async with self._session.request(
@@ -81,10 +94,21 @@ class Http:
                 allow_redirects=False, trace_request_ctx=stamps,
             ) as reply:  # fmt: skip
                 if reply.status >= 300:
-                    raise await self._refusal(host, reply)
+                    raise await self._refusal(url, reply)
                 yield reply
         except (aiohttp.ClientError, asyncio.TimeoutError, OSError) as error:
             raise Problem(_explain(error, host, patience_s)) from None
+
+    def _headers(self, url: str, has_body: bool, is_stream: bool) -> dict[str, str]:
+        headers = {"user-agent": "gputop-llm"}
+        if self._key:
+            headers["authorization"] = f"Bearer {self._key}"
+        if has_body:
+            headers["content-type"] = "application/json"
+        if is_stream:
+            headers["accept-encoding"] = "identity"
+        headers |= headers_for(self._credentials, url)
+        return {name.title(): value for name, value in headers.items()}
 
     async def read(self, reply: aiohttp.ClientResponse) -> bytes:
         data = bytearray()
@@ -106,15 +130,14 @@ class Http:
         except (ValueError, RecursionError):
             raise Refused(f"{url} did not answer with JSON. Check the address.", 200) from None
 
-    async def _refusal(self, host: str, reply: aiohttp.ClientResponse) -> Refused:
-        status, raw = reply.status, await self.read(reply)
+    async def _refusal(self, url: str, reply: aiohttp.ClientResponse) -> Refused:
+        host, status, raw = urlsplit(url).netloc, reply.status, await self.read(reply)
         try:
             said = self.quoted(msgspec.json.decode(raw))
         except (ValueError, RecursionError):
             said = "" if raw.lstrip().startswith(b"<") else self.quoted(raw[:65536].decode(errors="replace"))
         if status in (401, 403):
-            fault = "refused the key" if self._key else "needs a key"
-            return Refused(f"{host} {fault} (HTTP {status}). {self._key_advice}", status)
+            return Refused(self._explain_denial(url, reply, said), status)
         if status < 400:
             target = self.quoted(reply.headers.get("Location", "").partition("?")[0])
             return Refused(
@@ -126,6 +149,25 @@ class Http:
         fix = "Check the address and --model" if status in (404, 405) else "See the server's log"
         return Refused(f"{host} answered HTTP {status}{f': {said}' if said else ''}. {fix}.", status, said)
 
+    def _explain_denial(self, url: str, reply: aiohttp.ClientResponse, said: str) -> str:
+        """The message for a 401 or a 403: what the server lacks, and where the user can give it."""
+        host, status, sent = (
+            urlsplit(url).netloc,
+            f"(HTTP {reply.status})",
+            headers_for(self._credentials, url),
+        )
+        entry = f'"{url.partition("://")[0]}://{host}"'
+        wants_login = reply.headers.get("WWW-Authenticate", "").lower().startswith("basic")
+        if "no org id" in said.lower():  # The words of Mimir and Cortex.
+            example = f'{entry} = {{headers = {{X-Scope-OrgID = "..."}}}}'
+            return f"{host} needs a tenant {status}. Put this in {_AUTH_PLACES}: {example}"
+        if wants_login and "authorization" not in sent:
+            example = f'{entry} = {{user = "...", password = "..."}}'
+            return f"{host} needs a user and a password {status}. Put this in {_AUTH_PLACES}: {example}"
+        if "authorization" in sent or (sent and not self._key):
+            return f"{host} refused its credentials {status}. Correct its entry in {_AUTH_PLACES}."
+        return f"{host} {'refused the key' if self._key else 'needs a key'} {status}. {self._key_advice}"
+
 
 async def _stamp_connected(_: object, context: SimpleNamespace, __: object) -> None:
     if context.trace_request_ctx is not None:
@@ -133,14 +175,12 @@ async def _stamp_connected(_: object, context: SimpleNamespace, __: object) -> N
 
 
 def too_large(host: str) -> Problem:
-    return Problem(
-        f"{host} sent over {MAX_REPLY_BYTES >> 20} MiB in one reply, the most that is read. Check the "
-        "address."
-    )
+    most = f"{MAX_REPLY_BYTES >> 20} MiB"
+    return Problem(f"{host} sent over {most} in one reply, the most that is read. Check the address.")
 
 
 def _explain(error: BaseException, host: str, patience_s: float) -> str:
-    """Never the library's own words, which can hold a request's headers."""
+    """A failed request in our own words, since the library's can hold the request's headers."""
     if isinstance(error, aiohttp.ClientConnectorCertificateError):
         reason = getattr(error.certificate_error, "verify_message", "not trusted")
         return f"The certificate of {host} fails verification ({reason}). For a private CA, use --ca-file."
@@ -157,8 +197,8 @@ def _explain(error: BaseException, host: str, patience_s: float) -> str:
     if isinstance(error, aiohttp.ClientResponseError | aiohttp.InvalidURL):
         return f"{host} does not speak HTTP there. Check the port, and http:// against https://."
     return (
-        f"The connection to {host} was cut before the reply ended. The server may have restarted; see its "
-        "log."
+        f"The connection to {host} was cut before the reply ended. "
+        "The server may have restarted; see its log."
     )
 
 
@@ -173,4 +213,5 @@ def part(value: object, *path: str | int) -> Any:
 
 
 def objects(value: object) -> list[dict[str, Any]]:
+    """The objects in a list of outside JSON; none if it is not a list."""
     return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from gputop_llm.sensors.fleets.polling import Sources
 
 METRICS_KEY_VARIABLE = "GPUTOP_LLM_METRICS_KEY"
-_EXPORTER_PORT, _PROMETHEUS_PORT = 9400, 9090
+AUTH_FILE_HELP = "a TOML file of passwords and headers, by address"
 
 
 def _checked_key(key: str, source: str) -> str:
@@ -51,11 +51,23 @@ def readable_ca_file(ca_file: str | None) -> str | None:
         return str(user_path(ca_file))
 
 
-def fleet_sources(dcgm: Iterable[str], prometheus: Iterable[str], ca_file: str | None) -> "Sources | None":
-    """None if no address is given."""
+def readable_auth_file(auth_file: str | None) -> str | None:
+    """The file's name, once its entries are known to be valid. Only then may the name be recorded."""
+    if auth_file:
+        from gputop_llm.sensors.credentials import read_credentials
+
+        read_credentials(auth_file)
+    return auth_file
+
+
+def fleet_sources(
+    dcgm: Iterable[str], prometheus: Iterable[str], ca_file: str | None, auth_file: str | None = None
+) -> "Sources | None":
+    """The addresses of a fleet with their keys and certificates; None if no address is given."""
     if not dcgm and not prometheus:
         return None
     from gputop_llm.core.address import Address, parse_address
+    from gputop_llm.sensors.credentials import EXPORTER_PORT, PROMETHEUS_PORT, read_credentials
     from gputop_llm.sensors.fleets.polling import Sources
 
     def addresses(urls: Iterable[str], port: int) -> tuple[Address, ...]:
@@ -63,8 +75,9 @@ def fleet_sources(dcgm: Iterable[str], prometheus: Iterable[str], ca_file: str |
         return tuple(dict.fromkeys(parse_address(url, port) for url in urls))
 
     return Sources(
-        addresses(dcgm, _EXPORTER_PORT),
-        addresses(prometheus, _PROMETHEUS_PORT),
+        addresses(dcgm, EXPORTER_PORT),
+        addresses(prometheus, PROMETHEUS_PORT),
         _key_in(METRICS_KEY_VARIABLE),
         readable_ca_file(ca_file),
+        read_credentials(auth_file),
     )

@@ -39,6 +39,7 @@ def summary(fleet: Fleet) -> str:
 
 
 def lacking(fleet: Fleet) -> str | None:
+    """Advice on a counter that dcgm-exporter leaves out by default, if no GPU reports it."""
     if fleet.gpus and all(row.gpu.sm_pct is None for row in fleet.gpus):
         return "For SM activity, add DCGM_FI_PROF_SM_ACTIVE to dcgm-exporter's counters."
     return None
