@@ -5,10 +5,10 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from gputop_llm.reports.words.race import LEAST_NOISE
-
-# Student's t for 95%, two-sided, from one degree of freedom on; past these, 2.2 is near enough.
-_T_95 = (12.71, 4.30, 3.18, 2.78, 2.57, 2.45, 2.36, 2.31, 2.26, 2.23)
+# A machine drifts between runs by more than it shows within one, so even two steady runs tie within this.
+LEAST_NOISE = 0.03
+# Student's t for 95%, two-sided, for one to ten degrees of freedom.
+_T_95 = (12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262, 2.228)
 
 Change = Literal["faster", "slower", "within noise", "noise unknown", "failed", "no figure"]
 Setting = str | int | float | bool | None
@@ -49,27 +49,36 @@ class Difference(Struct, frozen=True):
         return dropped or self.change == "failed"
 
 
+def student_t_95(freedom: int) -> float:
+    """Past the table, the Cornish-Fisher series in 1 / freedom is right to 0.001."""
+    if freedom <= len(_T_95):
+        return _T_95[freedom - 1]
+    return 1.95996 + 2.37227 / freedom + 2.8225 / freedom**2 + 2.5558 / freedom**3
+
+
 def _noise(old: Figure, new: Figure) -> float | None:
-    """Welch's interval, on relative errors."""
-    terms = []
+    """Half of Welch's 95% interval for the relative difference; None without repeats."""
+    variance = weight = 0.0
     for figure in (old, new):
         if not figure.value or figure.stdev is None or figure.repeats < 2:
             return None
-        terms.append((min(figure.stdev / figure.value, 10) ** 2 / figure.repeats, figure.repeats - 1))
-    variance, weight = sum(v for v, _ in terms), sum(v**2 / freedom for v, freedom in terms)
+        variance_of_mean = min(figure.stdev / figure.value, 10) ** 2 / figure.repeats
+        variance += variance_of_mean
+        weight += variance_of_mean**2 / (figure.repeats - 1)
     freedom = max(1, round(variance**2 / weight)) if weight else 1
-    return max(LEAST_NOISE, (_T_95[freedom - 1] if freedom <= len(_T_95) else 2.2) * math.sqrt(variance))
+    return max(LEAST_NOISE, student_t_95(freedom) * math.sqrt(variance))
 
 
 def _difference(cell: str, phase: str, old: Figure, new: Figure) -> Difference:
     if not old.value or not new.value:
-        return Difference(
-            cell, phase, old.value, new.value, None, None, "failed" if old.value else "no figure"
-        )
+        missing: Change = "failed" if old.value else "no figure"
+        return Difference(cell, phase, old.value, new.value, None, None, missing)
     ratio, noise = new.value / old.value, _noise(old, new)
-    change: Change = "noise unknown"
-    if noise is not None:
-        change = "within noise" if abs(math.log(ratio)) <= noise else "faster" if ratio > 1 else "slower"
+    change: Change = "faster" if ratio > 1 else "slower"
+    if noise is None:
+        change = "noise unknown"
+    elif abs(math.log(ratio)) <= noise:
+        change = "within noise"
     return Difference(cell, phase, old.value, new.value, ratio, noise, change)
 
 

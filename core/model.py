@@ -13,12 +13,22 @@ ELSEWHERE = "elsewhere"
 # ExLlamaV2 expands a quantized cache to FP16 at every step: two bytes written and two read, per element.
 EXLLAMA_EXPANSION_BYTES = 4
 
-EngineName = Literal["exllamav2", "llamacpp"]
-ServerKind = Literal["llama-server", "ollama", "vllm", "sglang", "tabbyapi", "openai"]
-ENGINE_TITLES: dict[EngineName | ServerKind, str] = {
+EngineName = str
+"""The name of an engine in the registry."""
+ServerKind = str
+"""The name of a server's dialect."""
+
+
+class _Titles(dict[str, str]):
+    def __missing__(self, name: str) -> str:
+        return name
+
+
+# For recordings that hold no title. An engine or a dialect that is not here sets `ModelInfo.engine_title`.
+ENGINE_TITLES = _Titles({
     "exllamav2": "ExLlamaV2", "llamacpp": "llama.cpp", "llama-server": "llama-server", "ollama": "Ollama",
     "vllm": "vLLM", "sglang": "SGLang", "tabbyapi": "TabbyAPI", "openai": "OpenAI-compatible server",
-}  # fmt: skip
+})  # fmt: skip
 
 
 def accumulates_in_fp32(engine: str, model_format: str) -> bool:
@@ -77,7 +87,8 @@ class Server(Struct, frozen=True):
 class ModelInfo(Struct, frozen=True):
     name: str
     format: str
-    engine: EngineName | ServerKind
+    engine: str
+    """The name of an engine or of a server's dialect; in a recording, perhaps one that is unknown here."""
     engine_version: str
     attention: str
     """The attention path in use, such as `paged`."""
@@ -99,11 +110,20 @@ class ModelInfo(Struct, frozen=True):
     """`round-to-nearest` for an EXL2 model that was quantized here, with no calibration."""
     unused_gpu: str | None = None
     """Why the model is on the CPU although this machine has a GPU, and the fix."""
+    engine_title: str | None = None
+    """The engine's name as people write it. Show `title`."""
+    fp32_sums: bool = False
+    """The engine says that its matrix products add up in FP32."""
 
     def __post_init__(self) -> None:
         layers = range(len(self.shape.layers)) if self.shape else None
         if layers is not None and any(n not in layers for place in self.placements for n in place.layers):
             raise ValueError("a device holds a layer that the model lacks")
+
+    @property
+    def title(self) -> str:
+        """The engine's title, or else its name."""
+        return self.engine_title or ENGINE_TITLES[self.engine]
 
     @property
     def gpus(self) -> tuple[str, ...]:

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from gputop_llm.core.folds.bench import BenchSnapshot
+from gputop_llm.core.folds.bench import BenchSnapshot, measurements
 from gputop_llm.core.folds.bench_row import PhaseResult, Row
 from gputop_llm.core.sweep import Limits
 from gputop_llm.core.text import one_line
@@ -80,7 +80,7 @@ def bench_json(bench: BenchSnapshot) -> Json:
         "rows": [_row(row) | _added_keys(row) for row in bench.rows],
         "curves": [_curve(curve, limits) for curve in report.load_curves(bench.rows)],
         "conclusion": report.conclusion(bench),
-        "calibration": msgspec.to_builtins(report.measurements(bench)),
+        "calibration": msgspec.to_builtins(measurements(bench)),
         "interrupted": bench.stopped,
         "error": bench.failure and bench.failure.message,
     }

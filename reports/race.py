@@ -3,7 +3,6 @@
 import msgspec
 
 from gputop_llm.core.folds.race import Lane, RaceSnapshot
-from gputop_llm.core.model import ENGINE_TITLES
 from gputop_llm.core.quality import Quality
 from gputop_llm.core.text import one_line, printable
 from gputop_llm.core.units import decimal
@@ -62,7 +61,7 @@ def _about(lane: Lane) -> str:
         sampled = f"{decimal(lane.memory_bytes, 'B')} sampled, " if lane.memory_bytes else ""
         memory = f"; peak VRAM {sampled}{decimal(peak, 'B')} by torch"
     return (
-        f"{lane.title}: {model.name}, {ENGINE_TITLES[model.engine]} {model.engine_version} on "
+        f"{lane.title}: {model.name}, {model.title} {model.engine_version} on "
         f"{model.device_names}{departs}{memory}"
     )
 

@@ -3,7 +3,6 @@
 import msgspec
 
 from gputop_llm.core.folds.memory import memory_use
-from gputop_llm.core.folds.probe import read_probe
 from gputop_llm.core.folds.run import Phase, Run
 from gputop_llm.core.folds.state import Snapshot
 from gputop_llm.core.model import CPU, ELSEWHERE, ModelInfo, Placement
@@ -12,6 +11,7 @@ from gputop_llm.reports.formats import Json
 from gputop_llm.reports.gpus import gpu_json
 from gputop_llm.reports.words.advice import above_roof, advice, causes
 from gputop_llm.reports.words.explain import explain
+from gputop_llm.reports.words.probe import read_probe
 
 
 def model_json(model: ModelInfo | None, requested: str | None) -> Json:

@@ -3,14 +3,13 @@
 import math
 
 from gputop_llm.core.events import ProbeStep
-from gputop_llm.core.folds.probe import read_probe
 from gputop_llm.core.folds.run import Phase, Run
-from gputop_llm.core.model import ENGINE_TITLES
 from gputop_llm.core.roofline.verdict import label
 from gputop_llm.core.units import binary, counted, duration, number, out_of, percent, whole
 from gputop_llm.reports.formats import labelled
 from gputop_llm.reports.words.advice import above_roof, advice
 from gputop_llm.reports.words.explain import counters_line, evidence, explain, servers_line
+from gputop_llm.reports.words.probe import read_probe
 
 _PROBE_BAR = 36
 
@@ -44,7 +43,7 @@ def _summary_rows(run: Run) -> list[tuple[str, str]]:
     model = run.model
     rows = [
         ("model", f"{model.name}, {model.precision}, on {model.device_names}"),
-        ("engine", f"{ENGINE_TITLES[model.engine]} ({model.engine_reason})"),
+        ("engine", f"{model.title} ({model.engine_reason})"),
         (
             "tokens",
             f"{whole(run.prompt_tokens)} in, {'~' * run.estimated}{run.generated_tokens:,} out "

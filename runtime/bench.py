@@ -9,12 +9,11 @@ from msgspec.structs import replace
 
 from gputop_llm.core import events as ev
 from gputop_llm.core.commands import Load, Measure
-from gputop_llm.core.folds.bench import BenchSnapshot, BenchState
+from gputop_llm.core.folds.bench import BenchSnapshot, BenchState, measurements
 from gputop_llm.core.model import ModelInfo
 from gputop_llm.core.sweep import LONG_BASE, Cell, Limits, Pace, default_cells
 from gputop_llm.engines.process.client import WorkerClient
 from gputop_llm.reports.bench import SUFFIXES, bench_file
-from gputop_llm.reports.words.bench import measurements
 from gputop_llm.runtime.base import Listener, Runtime
 from gputop_llm.runtime.blocking_worker import BlockingWorker, Stopped, WorkerFailed
 from gputop_llm.store.exports import save_here

@@ -10,13 +10,13 @@ from benchmarks.gpu_check.report import Report
 from gputop_llm.core.commands import Load
 from gputop_llm.core.events import Event
 from gputop_llm.core.folds.conditions import model_gpus
-from gputop_llm.core.folds.probe import read_probe
 from gputop_llm.core.folds.run import Phase, Run
 from gputop_llm.core.roofline.verdict import label
 from gputop_llm.core.sweep import Cell
 from gputop_llm.core.units import binary, number, percent
 from gputop_llm.reports.words.advice import advice
 from gputop_llm.reports.words.bench import remarks
+from gputop_llm.reports.words.probe import read_probe
 from gputop_llm.runtime.bench import BenchPlan, BenchSession
 from gputop_llm.runtime.chat import ChatSession
 

@@ -4,6 +4,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gputop_llm.core import events as ev
+from gputop_llm.core.fit.calibration import Measurement
 from gputop_llm.core.folds.bench_row import Row, RowTally
 from gputop_llm.core.folds.peaks import VramPeaks
 from gputop_llm.core.model import ModelInfo
@@ -127,3 +128,29 @@ def _best_pace(known: Pace | None, streams: tuple[Stream, ...]) -> Pace | None:
     if known:
         return Pace(min(known.prompt_token_s, prompt_token_s), min(known.step_s, step_s))
     return Pace(prompt_token_s, step_s)
+
+
+def measurements(bench: BenchSnapshot) -> list[Measurement]:
+    """The cells that can calibrate a prediction: one stream, one local device, undisturbed."""
+    model = bench.model
+    if model is None or model.server or model.shape is None or len(model.placements) != 1:
+        return []
+    found = []
+    for row in bench.rows:
+        prefill, decode = row.prefill.phase, row.decode.phase
+        if row.cell.batch == 1 and not row.disturbed and decode.demand and decode.tok_s and prefill.demand:
+            measurement = Measurement(
+                device=model.placements[0].name,
+                engine=model.engine,
+                threads=None if model.gpus else model.threads,
+                model=f"{model.name} {model.format}",
+                layers=len(model.shape.layers),
+                bits=model.shape.bits_per_weight or 16,
+                step=decode.demand.work.times(1 / decode.tokens),
+                decode_tok_s=decode.tok_s,
+                prompt=prefill.demand.work,
+                prompt_tokens=prefill.tokens,
+                prefill_tok_s=prefill.tok_s,
+            )
+            found.append(measurement)
+    return found

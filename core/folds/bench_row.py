@@ -6,7 +6,7 @@ from statistics import fmean
 from msgspec import Struct
 
 from gputop_llm.core.events import Sample
-from gputop_llm.core.folds.conditions import Conditions, ConditionsTally
+from gputop_llm.core.folds.conditions import Conditions, ConditionsTally, other_work
 from gputop_llm.core.folds.peaks import held_bytes, higher
 from gputop_llm.core.folds.run import Phase, judged_phase
 from gputop_llm.core.model import ModelInfo
@@ -14,7 +14,6 @@ from gputop_llm.core.roofline.verdict import Roofline
 from gputop_llm.core.sweep import Cell, Limits
 from gputop_llm.core.trial import Mean, Percentiles, Stream, Trial
 from gputop_llm.core.units import counted, percent
-from gputop_llm.reports.words.advice import neighbours
 
 _UNSTEADY = 0.10
 # A server's template and tokenizer may miss the asked length by this much without remark.
@@ -108,7 +107,7 @@ class RowTally:
             any(stream.estimated for stream in good),
             self._peak,
             (*self._unfair(good), *self._disturbed(seen, prefill, decode)),
-            neighbours(self._model, seen) is not None,
+            other_work(self._model, seen) is not None,
             torch_peak_bytes=self.torch_peak_bytes,
         )
 
@@ -164,7 +163,7 @@ class RowTally:
         return warnings
 
     def _disturbed(self, seen: Conditions, *results: PhaseResult) -> list[str]:
-        warnings = [cause.text for cause in [neighbours(self._model, seen)] if cause]
+        warnings = list(filter(None, [other_work(self._model, seen)]))
         if seen.throttle:
             warnings.append(f"The GPU was throttled ({', '.join(seen.throttle)}).")
         spread = max(result.total.spread or 0 for result in results)

@@ -9,6 +9,7 @@ from gputop_llm.core.events import Sample
 from gputop_llm.core.model import ModelInfo
 from gputop_llm.core.readings import Gpu, mean_of_known, sum_of_all
 from gputop_llm.core.roofline.verdict import Verdict, from_counters
+from gputop_llm.core.units import counted, percent
 
 # The energy counter moves about every 100 ms, so a shorter window is mostly rounding.
 ENERGY_WINDOW_S = 1.0
@@ -26,6 +27,19 @@ class Conditions(Struct, frozen=True):
     """Reasons seen in at least half of the samples."""
     clock_fraction: float | None = None
     other_processes: int = 0
+
+
+def other_work(model: ModelInfo, seen: Conditions) -> str | None:
+    """How other work slowed the model, if it did. It is a sentence because `Row.warnings` holds it."""
+    if seen.other_processes:
+        others = counted(seen.other_processes, "other process")
+        return f"The GPU is shared with {others}: any work there slows this run."
+    if model.gpus or seen.worker_cpu_pct is None or seen.other_cpu_cores is None:
+        return None
+    had = seen.worker_cpu_pct / 100 / (model.threads or 1)
+    if had >= 0.8 or seen.other_cpu_cores < 0.5:
+        return None
+    return f"Other work left the model {percent(round(had, 1))} of its CPU time: stopping it would help."
 
 
 def model_gpus(model: ModelInfo | None, sample: Sample) -> list[Gpu]:
@@ -86,11 +100,11 @@ class ConditionsTally:
         return self._sums[name] / self._counts[name] if self._counts[name] else None
 
     def conditions(self) -> Conditions:
-        counted = self._energy_s >= ENERGY_WINDOW_S and self._energy_j > 0
-        power = self._energy_j / self._energy_s if counted else self._mean("power")
+        by_counter = self._energy_s >= ENERGY_WINDOW_S and self._energy_j > 0
+        power = self._energy_j / self._energy_s if by_counter else self._mean("power")
         return Conditions(
             power_w=power,
-            power_source=None if power is None else "energy counter" if counted else "power samples",
+            power_source=None if power is None else "energy counter" if by_counter else "power samples",
             busy_pct=self._mean("busy"),
             worker_cpu_pct=self._mean("worker_cpu"),
             other_cpu_cores=self._mean("other_cores"),

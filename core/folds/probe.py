@@ -1,11 +1,10 @@
-"""Reading the probe's curve: where a step stops being free, and whether that fits the decode label."""
+"""Reading the probe's curve: the step size at which more tokens stop being free."""
 
 from msgspec import Struct
 
 from gputop_llm.core.events import ProbeStep
 from gputop_llm.core.model import ModelInfo
-from gputop_llm.core.roofline.verdict import Bound, Roofline, label
-from gputop_llm.core.units import duration, number
+from gputop_llm.core.roofline.verdict import Roofline
 
 # A step this much slower than a single token's has left the flat part.
 BEND = 2.0
@@ -13,14 +12,21 @@ BEND = 2.0
 _SECOND_TOKEN_FULL_PRICE = 1.8
 
 
-class ProbeResult(Struct, frozen=True):
+class ProbeCurve(Struct, frozen=True):
     steps: tuple[tuple[int, float, float | None], ...]
     """Tokens, measured seconds, and the least seconds that the roofs allow."""
     bend: float | None
     """The step size that takes twice a single token's time; None if none did."""
     predicted_bend: float | None
-    contradicts: bool | None
-    conclusion: str
+
+    @property
+    def second_token_cost(self) -> float:
+        """The time of two tokens over that of one."""
+        return self.steps[1][1] / self.steps[0][1]
+
+    @property
+    def is_flat(self) -> bool:
+        return self.second_token_cost < _SECOND_TOKEN_FULL_PRICE
 
 
 def _bend(curve: list[tuple[int, float]]) -> float | None:
@@ -33,7 +39,7 @@ def _bend(curve: list[tuple[int, float]]) -> float | None:
     return small + (large - small) * (limit - fast) / (slow - fast)
 
 
-def read_probe(steps: tuple[ProbeStep, ...], model: ModelInfo, bound: Bound) -> ProbeResult | None:
+def probe_curve(steps: tuple[ProbeStep, ...], model: ModelInfo) -> ProbeCurve | None:
     curve = [(step.tokens, step.seconds) for step in steps if step.seconds > 0]
     if len(curve) < 2:
         return None
@@ -44,36 +50,5 @@ def read_probe(steps: tuple[ProbeStep, ...], model: ModelInfo, bound: Bound) -> 
         return demand.least_s if demand and demand.memory_s and demand.compute_s else None
 
     ideal = [(2**power, seconds) for power in range(14) if (seconds := least(2**power))]
-    bend, predicted = _bend(curve), _bend(ideal) if ideal else None
-    second = curve[1][1] / curve[0][1]
-    flat = second < _SECOND_TOKEN_FULL_PRICE
-
-    shape = f"doubles at {number(bend)} tokens" if bend else f"has not doubled by {curve[-1][0]:,} tokens"
-    expected = f"; the roofs predict {number(predicted)}" if predicted else ""
-    finding = (
-        f"One token takes {duration(curve[0][1])} and two take {second:.2f}x that. The time "
-        f"{shape}{expected}."
-    )
-    contradicts = None if bound == "unknown" else flat == (bound == "compute")
-    if contradicts is None:
-        meaning = (
-            f"So decode is {'held by memory or overhead' if flat else 'held by arithmetic'}; there is no "
-            "label to test."
-        )
-    elif not contradicts:
-        meaning = (
-            f"A second token {'comes cheap' if flat else 'costs full price'}, which supports the label "
-            f"{label(bound)}."
-        )
-    elif flat:
-        meaning = (
-            "This CONTRADICTS the label compute-bound: a second token comes cheap, so the step waits on "
-            "something else."
-        )
-    else:
-        meaning = (
-            f"This CONTRADICTS the label {label(bound)}: a second token costs full price, so this engine's "
-            "kernels do not share the weights they read, or arithmetic binds. A small batch will not help."
-        )
     table = tuple((tokens, seconds, least(tokens)) for tokens, seconds in curve)
-    return ProbeResult(table, bend, predicted, contradicts, f"{finding} {meaning}")
+    return ProbeCurve(table, _bend(curve), _bend(ideal) if ideal else None)

@@ -139,7 +139,7 @@ def with_roofs(
     engine: "Engine", load: Load, gpus_before: tuple[Gpu, ...], report: Report
 ) -> tuple[Placement, ...]:
     info = engine.info
-    fp32_sums = accumulates_in_fp32(info.engine, info.format)
+    fp32_sums = info.fp32_sums or accumulates_in_fp32(info.engine, info.format)
     with Nvml() as nvml:
         gpus, driver = nvml.read(), nvml.driver_version()
 

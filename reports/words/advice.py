@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from gputop_llm.core.fit.estimate import speed_up
 from gputop_llm.core.fit.speed_constants import CONSTANTS
-from gputop_llm.core.folds.conditions import Conditions
+from gputop_llm.core.folds.conditions import Conditions, other_work
 from gputop_llm.core.folds.run import Phase, Run
 from gputop_llm.core.model import CPU, ModelInfo
 from gputop_llm.core.roofline.verdict import Demand, Roofline
@@ -91,19 +91,8 @@ def _throttle(phase: Phase) -> Cause | None:
 
 
 def neighbours(model: ModelInfo, seen: Conditions) -> Cause | None:
-    if seen.other_processes:
-        others = counted(seen.other_processes, "other process")
-        return Cause("other_process", f"The GPU is shared with {others}: any work there slows this run.")
-    threads = model.threads or 1
-    if not model.gpus and seen.worker_cpu_pct is not None and seen.other_cpu_cores is not None:
-        had = seen.worker_cpu_pct / 100 / threads
-        if had < 0.8 and seen.other_cpu_cores >= 0.5:
-            return Cause(
-                "other_process",
-                f"Other work left the model {percent(round(had, 1))} of its CPU time: stopping it would "
-                "help.",
-            )
-    return None
+    text = other_work(model, seen)
+    return Cause("other_process", text) if text else None
 
 
 def _host_thread(run: Run, phase: Phase) -> Cause | None:

@@ -6,10 +6,8 @@ from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
-from gputop_llm.core.fit.calibration import Measurement
 from gputop_llm.core.folds.bench import BenchSnapshot
 from gputop_llm.core.folds.bench_row import PhaseResult, Row
-from gputop_llm.core.model import ENGINE_TITLES
 from gputop_llm.core.sweep import Cell, Limits
 from gputop_llm.core.units import MISSING, clock, decimal, duration, number, percent
 
@@ -200,7 +198,7 @@ def setup(bench: BenchSnapshot) -> dict[str, object]:
         "device": model and model.device_names,
         "server": model and model.server and model.server.url,
         "driver": model and model.driver,
-        "engine": model and ENGINE_TITLES[model.engine],
+        "engine": model and model.title,
         "engine_version": model and model.engine_version,
         "attention": model and model.attention,
         "threads": model and model.threads,
@@ -222,7 +220,7 @@ def headline(bench: BenchSnapshot) -> str:
     model = bench.model
     if model is None:
         return bench.start.load.model if bench.start else ""
-    return f"{model.name}, {model.precision}, {ENGINE_TITLES[model.engine]} on {model.device_names}"
+    return f"{model.name}, {model.precision}, {model.title} on {model.device_names}"
 
 
 def doing(bench: BenchSnapshot) -> str:
@@ -235,28 +233,3 @@ def time_left(bench: BenchSnapshot) -> str:
     if bench.left_s is None:
         return bench.progress.amount if bench.progress else ""
     return f"~{clock(bench.left_s)} left"
-
-
-def measurements(bench: BenchSnapshot) -> list[Measurement]:
-    """The cells that can calibrate a prediction: one stream, one local device, undisturbed."""
-    model = bench.model
-    if model is None or model.server or model.shape is None or len(model.placements) != 1:
-        return []
-    return [
-        Measurement(
-            model.placements[0].name,
-            model.engine,
-            None if model.gpus else model.threads,
-            f"{model.name} {model.format}",
-            len(model.shape.layers),
-            model.shape.bits_per_weight or 16,
-            decode.demand.work.times(1 / decode.tokens),
-            decode.tok_s,
-            prefill.demand.work,
-            prefill.tokens,
-            prefill.tok_s,
-        )
-        for row in bench.rows
-        for prefill, decode in [(row.prefill.phase, row.decode.phase)]
-        if row.cell.batch == 1 and not row.disturbed and decode.demand and decode.tok_s and prefill.demand
-    ]

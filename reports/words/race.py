@@ -5,13 +5,12 @@ from collections.abc import Callable
 from itertools import combinations
 from typing import NamedTuple
 
+from gputop_llm.core.comparison import LEAST_NOISE
 from gputop_llm.core.folds.race import Lane, RaceSnapshot
 from gputop_llm.core.folds.run import Run
 from gputop_llm.core.quality import Quality
 from gputop_llm.core.units import MISSING, decimal, duration, number
 
-# Drift between lanes is invisible within one, so even two perfectly steady runs tie within this.
-LEAST_NOISE = 0.03
 _MATCHES_BYTES = 0.15
 # Below this, storing the reference's logits in FP16 explains the divergence.
 NO_DAMAGE_KL = 1e-5

@@ -8,7 +8,6 @@ from msgspec.structs import replace
 from benchmarks import published_verdicts
 from gputop_llm.core import events as ev
 from gputop_llm.core.folds.memory import memory_use
-from gputop_llm.core.folds.probe import read_probe
 from gputop_llm.core.model import CPU, Placement, Rates, Roofs
 from gputop_llm.core.readings import GpuProcess
 from gputop_llm.core.roofline.verdict import Roofline, from_counting
@@ -18,6 +17,7 @@ from gputop_llm.models.formats.folder_shape import folder_shape
 from gputop_llm.reports.run_json import run_json
 from gputop_llm.reports.words.advice import above_roof, advice, causes
 from gputop_llm.reports.words.explain import explain
+from gputop_llm.reports.words.probe import read_probe
 from gputop_llm.tui.look import spans
 from gputop_llm.tui.panels import draw_analysis, draw_charts, draw_devices, draw_runs, draw_verdict
 from tests.scenes import GIB, HOST, PID, Scene, gpu, model

@@ -2,12 +2,12 @@
 
 from rich.text import Text
 
-from gputop_llm.core.folds.probe import read_probe
 from gputop_llm.core.folds.state import Snapshot
 from gputop_llm.core.model import Rates
 from gputop_llm.core.roofline.verdict import Bound, Roofline
 from gputop_llm.core.units import decimal, duration, number
 from gputop_llm.reports.words.explain import explain
+from gputop_llm.reports.words.probe import read_probe
 from gputop_llm.tui import look
 from gputop_llm.tui.look import COLOURS, MUTED, TEXT, Spans, muted
 from gputop_llm.tui.panels.columns import filled

@@ -1,0 +1,56 @@
+"""The probe's curve, and what it means for the decode label, in words."""
+
+from msgspec import Struct
+
+from gputop_llm.core.events import ProbeStep
+from gputop_llm.core.folds.probe import ProbeCurve, probe_curve
+from gputop_llm.core.model import ModelInfo
+from gputop_llm.core.roofline.verdict import Bound, label
+from gputop_llm.core.units import duration, number
+
+
+class ProbeResult(Struct, frozen=True):
+    """A `ProbeCurve`, set against a label."""
+
+    steps: tuple[tuple[int, float, float | None], ...]
+    bend: float | None
+    predicted_bend: float | None
+    contradicts: bool | None
+    conclusion: str
+
+
+def _finding(curve: ProbeCurve) -> str:
+    largest, first_s = curve.steps[-1][0], curve.steps[0][1]
+    shape = f"doubles at {number(curve.bend)}" if curve.bend else f"has not doubled by {largest:,}"
+    expected = f"; the roofs predict {number(curve.predicted_bend)}" if curve.predicted_bend else ""
+    return (
+        f"One token takes {duration(first_s)} and two take {curve.second_token_cost:.2f}x that. "
+        f"The time {shape} tokens{expected}."
+    )
+
+
+def _meaning(flat: bool, bound: Bound) -> str:
+    if bound == "unknown":
+        limit = "memory or overhead" if flat else "arithmetic"
+        return f"So decode is held by {limit}; there is no label to test."
+    if flat != (bound == "compute"):
+        price = "comes cheap" if flat else "costs full price"
+        return f"A second token {price}, which supports the label {label(bound)}."
+    if flat:
+        return (
+            "This CONTRADICTS the label compute-bound: "
+            "a second token comes cheap, so the step waits on something else."
+        )
+    return (
+        f"This CONTRADICTS the label {label(bound)}: a second token costs full price, so this engine's "
+        "kernels do not share the weights they read, or arithmetic binds. A small batch will not help."
+    )
+
+
+def read_probe(steps: tuple[ProbeStep, ...], model: ModelInfo, bound: Bound) -> ProbeResult | None:
+    curve = probe_curve(steps, model)
+    if curve is None:
+        return None
+    contradicts = None if bound == "unknown" else curve.is_flat == (bound == "compute")
+    conclusion = f"{_finding(curve)} {_meaning(curve.is_flat, bound)}"
+    return ProbeResult(curve.steps, curve.bend, curve.predicted_bend, contradicts, conclusion)
