@@ -8,16 +8,15 @@ from gputop_llm.cli.parser import Parser, add_json
 from gputop_llm.core.units import counted, decimal
 from gputop_llm.models.conversion.derived import derived_files, derived_folder, remove_derived
 
-_EPILOG = "Downloads are in the Hugging Face cache, which `hf cache` manages; this never touches them."
+_EPILOG = """\
+Downloads are in the Hugging Face cache, which `hf cache` manages; this never touches them.
 
-
-_EXAMPLES = "\n\nexamples:\n  gputop-llm cache clear Q4_0"
+examples:
+  gputop-llm cache clear Q4_0"""
 
 
 def arguments() -> Parser:
-    parser = Parser(
-        "gputop-llm cache", "List or clear the converted and quantized models.", _EPILOG + _EXAMPLES
-    )
+    parser = Parser("gputop-llm cache", "List or clear the converted and quantized models.", _EPILOG)
     parser.add_argument("action", nargs="?", choices=["list", "clear"], default="list")
     parser.add_argument(
         "match", nargs="?", default="", metavar="TEXT", help="only the files whose name holds this"

@@ -8,29 +8,31 @@ import msgspec
 
 from gputop_llm.cli.output import EXIT_FAILED, StatusLine, print_json, print_rows, say
 from gputop_llm.cli.parser import Parser, add_json
+from gputop_llm.core.engines import ENGINES
 from gputop_llm.core.errors import BadInput
 from gputop_llm.core.events import Progress
-from gputop_llm.core.model import EngineName
 from gputop_llm.core.units import clock
 from gputop_llm.engines.setup.checks import check_engines, check_machine
 
-_EPILOG = "The exit code is 0 if at least one engine can run, and 1 if none can."
+_EPILOG = """\
+The exit code is 0 if at least one engine can run, and 1 if none can.
 
-
-_EXAMPLES = "\n\nexamples:\n  gputop-llm doctor --json\n  gputop-llm doctor --install"
+examples:
+  gputop-llm doctor --json
+  gputop-llm doctor --install"""
 
 
 def arguments() -> Parser:
-    parser = Parser("gputop-llm doctor", "Check the driver, the engines and the caches.", _EPILOG + _EXAMPLES)
+    parser = Parser("gputop-llm doctor", "Check the driver, the engines and the caches.", _EPILOG)
     add_json(parser)
     parser.add_argument(
         "--install", action="store_true", help="first install the best engine for this machine, with pip"
     )
-    parser.add_argument("--engine", choices=["exllamav2", "llamacpp"], help="the engine for --install")
+    parser.add_argument("--engine", choices=list(ENGINES), help="the engine for --install")
     return parser
 
 
-def install_engine(engine: EngineName | None, cuda: bool = True, retry: bool = False) -> EngineName:
+def install_engine(engine: str | None, cuda: bool = True, retry: bool = False) -> str:
     """Installs it behind one line of progress on stderr."""
     from gputop_llm.engines.setup import provision
 

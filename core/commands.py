@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from gputop_llm.core.model import EngineName, Rates
+from gputop_llm.core.model import Rates
 from gputop_llm.core.sweep import Cell
 
 SUGGESTED = "HuggingFaceTB/SmolLM2-360M-Instruct"
@@ -27,11 +27,13 @@ class ServerOptions(Struct, frozen=True, omit_defaults=True):
     timeout_s: float = 300
     watch: Literal["once", "continuously", "patiently"] | None = None
     """Poll its counters. Continuously, or by its older name, also waits for a server that is not up yet."""
+    auth_file: str | None = None
+    """The name of a file of passwords and headers, which the worker reads itself."""
 
 
 class Load(Struct, frozen=True, tag=True):
     model: str
-    engine: EngineName | None = None
+    engine: str | None = None
     context: int | None = None
     threads: int | None = None
     gpu_split: tuple[float, ...] | None = None
@@ -49,7 +51,7 @@ class Load(Struct, frozen=True, tag=True):
     install: bool = False
     """The user asked, with --install, for a missing engine to be installed into this environment."""
     fallback: str | None = None
-    """For a default model: what to load instead if the hub or ExLlamaV2 cannot provide it."""
+    """For a default model: what to load instead if the hub or its engine cannot provide it."""
 
 
 class Sampling(Struct, frozen=True):

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gputop_llm.core.errors import BadInput, Problem
-from gputop_llm.engines.choice import has_llama
+from gputop_llm.engines.llamacpp.plugin import has_llama
 from gputop_llm.engines.setup.installing import extra_command, install_command
 from gputop_llm.models.formats.folder import ROUND_TO_NEAREST, ModelFolder
 from gputop_llm.models.formats.ggml_types import QUANTS

@@ -10,6 +10,7 @@ from typing import BinaryIO, NamedTuple
 
 from gputop_llm.core import events as ev
 from gputop_llm.core.commands import Compare, Generate, Load, Score, Settings
+from gputop_llm.core.engines import engine_spec
 from gputop_llm.core.folds.race import RaceSnapshot, RaceState
 from gputop_llm.engines.process.client import WorkerClient
 from gputop_llm.models.storage import cache_dir
@@ -106,9 +107,9 @@ class RaceSession(Runtime[RaceSnapshot]):
             )
 
     def _measure_floor(self, text: str, worker: BlockingWorker) -> None:
-        """ExLlamaV2's kernels add in no fixed order, so its reference is scored again, against itself."""
+        """Score the reference against itself, if its engine gives other logits on each run."""
         lane = self.snapshot().lanes[0]
-        if not (lane.quality and lane.run and lane.run.model.engine == "exllamav2"):
+        if not (lane.quality and lane.run) or engine_spec(lane.run.model.engine).repeatable:
             return
         if self._rescored:
             self.publish(self._rescored)

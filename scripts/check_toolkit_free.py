@@ -22,7 +22,8 @@ exec "$@"
 
 def build() -> None:
     """Runs in the new environment, with the toolkits hidden."""
-    from gputop_llm.engines.exllamav2 import environment, toolchain
+    from gputop_llm.engines.exllamav2 import environment
+    from gputop_llm.engines.setup import toolchain
 
     assert toolchain.system_nvcc() is None, "a system toolkit is still visible"
     print(f"compiler: {toolchain.pip_nvcc()}", flush=True)

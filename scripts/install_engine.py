@@ -1,6 +1,6 @@
 """Installs an engine for `make`, behind one line of progress. It runs in .venv, once the base is there.
 
-Usage: install_engine.py best | llamacpp | llamacpp-cpu. It prints the name of the engine that can now run.
+Usage: install_engine.py best | ENGINE | ENGINE-cpu. It prints the name of the engine that can now run.
 """
 
 import sys
@@ -11,7 +11,8 @@ from gputop_llm.core.errors import Problem
 if __name__ == "__main__":
     try:
         wanted = sys.argv[1]
-        print(install_engine(None if wanted == "best" else "llamacpp", cuda=wanted != "llamacpp-cpu"))
+        engine = None if wanted == "best" else wanted.removesuffix("-cpu")
+        print(install_engine(engine, cuda=not wanted.endswith("-cpu")))
     except Problem as problem:
         sys.exit(str(problem))
     except KeyboardInterrupt:

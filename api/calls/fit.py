@@ -1,14 +1,15 @@
 """`gputop_llm.fit`."""
 
 import os
-import re
 from collections.abc import Callable
 from functools import partial
+from typing import cast
 
 from msgspec.structs import replace
 
 from gputop_llm.calls.fit_cards import chosen_cards
 from gputop_llm.core.commands import DEFAULT_CONTEXT, Load
+from gputop_llm.core.engines import ENGINES, EngineSpec, engines_that_run
 from gputop_llm.core.errors import BadInput, Problem
 from gputop_llm.core.fit.calibration import Measurement
 from gputop_llm.core.fit.cards import Card
@@ -25,8 +26,6 @@ from gputop_llm.requests.fit import FitQuestion, FitRequest
 from gputop_llm.results.fit import FitResult
 from gputop_llm.sensors.own_devices import own_cards
 from gputop_llm.store.measurements import measurements_in, stored_measurements
-
-_EXLLAMA_FORMAT = re.compile(r"EXL2|GPTQ|.*bpw")
 
 
 def _outline(request: FitRequest, model: str) -> Outline:
@@ -48,8 +47,9 @@ def _outlines(question: FitQuestion, read: Callable[[str], Outline]) -> list[Out
     """The model in each of the formats asked for."""
     model, quants = os.fspath(question.model), question.quant
     built_in = built_in_name(model)
-    if not quants and built_in and question.engine == "exllamav2":
-        quants = ["4.0bpw"]
+    if not quants and built_in and question.engine:
+        engine = _estimated_engine(question.engine)
+        quants = quants if "GGUF" in engine.formats else [engine.usual_quant]
     if not quants:
         outline = read(model)
         return [outline.quantized(DESIGNS[built_in].usual_quant) if built_in == outline.name else outline]
@@ -65,12 +65,22 @@ def _outlines(question: FitQuestion, read: Callable[[str], Outline]) -> list[Out
     return list(by_format.values())
 
 
+def _estimated_engine(estimator: str) -> EngineSpec:
+    """The engine behind a set of constants, whose name may add a variant: `llamacpp-2024`."""
+    return next(engine for engine in ENGINES.values() if estimator.startswith(engine.estimator))
+
+
 def _engine(asked: FitEngine | None, quant: str) -> FitEngine:
-    needs_exllama = bool(_EXLLAMA_FORMAT.fullmatch(quant))
-    if asked and needs_exllama != (asked == "exllamav2") and quant not in ("F16", "BF16"):
-        other = "Q4_K_M" if needs_exllama else "4.0bpw"
-        raise BadInput(f"{asked} does not run {quant}. Drop --engine, or give --quant {other}.")
-    return asked or ("exllamav2" if needs_exllama else "llamacpp")
+    """The constants that predict this format: those asked for, or those of the engine that would run it."""
+    model_format = "EXL2" if quant.endswith("bpw") else quant
+    if model_format not in ("EXL2", "GPTQ"):
+        model_format = "GGUF"
+    if not asked:
+        return cast(FitEngine, engines_that_run(model_format)[0].estimator)
+    engine = _estimated_engine(asked)
+    if model_format not in engine.formats and quant not in ("F16", "BF16"):
+        raise BadInput(f"{asked} does not run {quant}. Drop --engine, or give --quant {engine.usual_quant}.")
+    return asked
 
 
 def _measurements(question: FitQuestion, own: dict[str, Card]) -> tuple[list[Measurement], list[str]]:
@@ -84,9 +94,8 @@ def _measurements(question: FitQuestion, own: dict[str, Card]) -> tuple[list[Mea
 
     runs = [run for name in name_list(question.calibrate) for run in measurements_in(load_result(name), name)]
     absent = ", ".join(sorted({run.device for run in runs} - set(own)))
-    return runs, [
-        f"Measurements on {absent} are not used: this machine has no such device."
-    ] if absent else []
+    note = f"Measurements on {absent} are not used: this machine has no such device."
+    return runs, [note] if absent else []
 
 
 def _runs_on(card: Card, engine: str, measured: list[Measurement], own: dict[str, Card]) -> list[Measurement]:

@@ -8,12 +8,13 @@ from typing import Annotated, Literal, get_args
 from msgspec.structs import replace
 
 from gputop_llm.core.commands import DEFAULT_MAX_TOKENS, KvPrecision, Load, Sampling, ServerOptions, Settings
+from gputop_llm.core.engines import ENGINES
 from gputop_llm.core.errors import BadInput
 from gputop_llm.core.events import Event
-from gputop_llm.core.model import EngineName, Rates
+from gputop_llm.core.model import Rates
 from gputop_llm.core.recording import CommandName
 from gputop_llm.requests import values
-from gputop_llm.requests.access import read_api_key, readable_ca_file
+from gputop_llm.requests.access import AUTH_FILE_HELP, read_api_key, readable_auth_file, readable_ca_file
 from gputop_llm.requests.base import Flag, Request
 from gputop_llm.requests.values import file_name, switch, within
 from gputop_llm.store.recorder import Recorder
@@ -60,13 +61,16 @@ class ServerAccess(Request):
     ca_file: Annotated[
         FileName | None, Flag(file_name, "PEM", "trust this certificate authority, for https", _SERVER)
     ] = None
+    auth_file: Annotated[FileName | None, Flag(file_name, "FILE", AUTH_FILE_HELP, _SERVER)] = None
 
     def api_key(self) -> str | None:
         return read_api_key(optional_name(self.api_key_file))
 
     def server_options(self) -> ServerOptions:
         ca_file = readable_ca_file(optional_name(self.ca_file))
-        return ServerOptions(None, optional_name(self.shape), self.server_pid, ca_file, self.timeout)
+        auth_file = readable_auth_file(optional_name(self.auth_file))
+        shape = optional_name(self.shape)
+        return ServerOptions(None, shape, self.server_pid, ca_file, self.timeout, auth_file=auth_file)
 
 
 @dataclass(kw_only=True)
@@ -90,7 +94,7 @@ class OneServedModel(ServerAccess):
 @dataclass(kw_only=True)
 class Loading(ServerAccess):
     engine: Annotated[
-        str | None, Flag(str, None, "override the automatic choice", _LOADING, get_args(EngineName))
+        str | None, Flag(str, None, "override the automatic choice", _LOADING, tuple(ENGINES))
     ] = None
     install: Annotated[
         bool, Flag(switch, None, "install the engine with pip if it is missing, as `make run` does", _LOADING)
@@ -138,7 +142,7 @@ class Loading(ServerAccess):
         """The command that loads a model with these settings."""
         return Load(
             model=os.fspath(model),
-            engine=self.engine,  # type: ignore[arg-type]
+            engine=self.engine,
             context=self.context,
             threads=self.threads,
             gpu_split=tuple(self.gpu_split) if self.gpu_split else None,

@@ -12,7 +12,8 @@ import torch
 from benchmarks import random_model
 from gputop_llm.core.commands import Load
 from gputop_llm.core.model import Rates
-from gputop_llm.engines.exllamav2 import environment, toolchain
+from gputop_llm.engines.exllamav2 import environment
+from gputop_llm.engines.setup import toolchain
 from gputop_llm.models.formats.folder import ModelFolder
 from gputop_llm.models.locate import Located
 

@@ -10,22 +10,18 @@ import sys
 from collections.abc import Callable
 from importlib.metadata import PackageNotFoundError, version
 from importlib.util import find_spec
-from typing import NamedTuple
 
 from gputop_llm.core.errors import Problem
-from gputop_llm.engines.exllamav2 import routes, toolchain
+from gputop_llm.engines.exllamav2 import routes
 from gputop_llm.engines.exllamav2.build import building
+from gputop_llm.engines.plugin import Obstacle
+from gputop_llm.engines.setup import toolchain
 from gputop_llm.engines.setup.installing import doctor_command, extra_command, install_command
 from gputop_llm.engines.setup.machine import installed_torch, read_machine
 from gputop_llm.models.storage import Report
 
 VERSION = routes.VERSION
 _OPTIONAL_ATTENTION = {"flash_attn": "EXLLAMA_NO_FLASH_ATTN", "xformers.ops": "EXLLAMA_NO_XFORMERS"}
-
-
-class Obstacle(NamedTuple):
-    cause: str
-    remedy: str
 
 
 def _major(cuda: str | None) -> int | None:

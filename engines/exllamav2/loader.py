@@ -1,7 +1,8 @@
-"""Loading a folder into ExLlamaV2, past the traps that give wrong answers or no message."""
+"""Loading a folder into ExLlamaV2, with checks for the cases where it fails silently."""
 
 import gc
 import glob
+import math
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -129,7 +130,7 @@ def new_cache(model: Any, load: Load, length: int, streams: int = 1) -> Any:
 
 
 def whole_pages(tokens: int) -> int:
-    return -(-tokens // PAGE) * PAGE
+    return math.ceil(tokens / PAGE) * PAGE
 
 
 def batch_cache_tokens(streams: int, length: int, paged: bool) -> int:
@@ -222,7 +223,7 @@ def _check_kernel_sizes(folder: ModelFolder, config: Any, load: Load) -> None:
             f"model's is {config.head_dim}. Use --kv f16."
         )
     # The library pads the width to a multiple of 32.
-    columns = -(-config.intermediate_size // 32) * 32
+    columns = math.ceil(config.intermediate_size / 32) * 32
     if folder.format != "F16" and not config.arch.lm.is_moe and columns % _MLP_BLOCK:
         raise BadInput(
             f"ExLlamaV2's fused MLP needs a width that is a multiple of {_MLP_BLOCK}, and this model's is "

@@ -42,6 +42,14 @@ _SCORED_PER_PASS = 256
 _WARM_UP_STEPS = 3
 
 
+def _shared_prefix(first: list[int], second: list[int]) -> int:
+    """How many tokens the two lists have in common at their start."""
+    for position, (one, other) in enumerate(zip(first, second, strict=False)):
+        if one != other:
+            return position
+    return min(len(first), len(second))
+
+
 class LlamaEngine:
     arrays = Arrays(np, lambda rows: rows.astype(np.float16), lambda rows, _: rows.astype(np.float32))
 
@@ -110,10 +118,7 @@ class LlamaEngine:
         self, prompt: list[int], settings: Settings, reuse_cache: bool, cancelled: threading.Event
     ) -> Iterator[Step]:
         # The last prompt token always runs, since its logits start the answer.
-        shared = next(
-            (i for i, pair in enumerate(zip(prompt, self._cached, strict=False)) if pair[0] != pair[1]),
-            len(self._cached),
-        )
+        shared = _shared_prefix(prompt, self._cached)
         cached = self._keep_prefix(min(shared, len(prompt) - 1) if reuse_cache else 0)
         started = time.monotonic()
         with self._abortable(cancelled):

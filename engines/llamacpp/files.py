@@ -22,7 +22,7 @@ from gputop_llm.models.storage import Report
 _TENSOR_DONE = re.compile(r"\[ *(\d+)/ *(\d+)\]")
 
 
-class Making(NamedTuple):
+class PendingFile(NamedTuple):
     """A file that is ready to be written."""
 
     most_bytes: int
@@ -55,14 +55,14 @@ def gguf_file(model: Located, report: Report) -> Path:
     return target
 
 
-def last_step(model: Located, report: Report) -> Making:
+def last_step(model: Located, report: Report) -> PendingFile:
     """For writing a model's quantization outside the cache. Only an F16 on the way to it is cached."""
     quant = model.quant or "F16"
     if model.folder and quant == "F16":
         return _conversion(model.folder, report)
     path = _converted(model.name, model.folder, quant, report) if model.folder else model.path
     if gguf_format(read_gguf(path)) == quant and len(split_files(path)) == 1:
-        return Making(path.stat().st_size, partial(_copy, path))
+        return PendingFile(path.stat().st_size, partial(_copy, path))
     return _quantization(path, quant, report, echo=False)
 
 
@@ -70,11 +70,11 @@ def _copy(source: Path, target: Path) -> None:
     shutil.copyfile(source, target)
 
 
-def _conversion(folder: ModelFolder, report: Report) -> Making:
+def _conversion(folder: ModelFolder, report: Report) -> PendingFile:
     from gputop_llm.models.conversion.gguf_writer import Conversion
 
     conversion = Conversion(folder)
-    return Making(conversion.output_bytes, lambda target: conversion.write(target, report))
+    return PendingFile(conversion.output_bytes, lambda target: conversion.write(target, report))
 
 
 def _converted(name: str, folder: ModelFolder, quant: str | None, report: Report) -> Path:
@@ -86,14 +86,14 @@ def _converted(name: str, folder: ModelFolder, quant: str | None, report: Report
     return target
 
 
-def _quantization(source: Path, quant: str, report: Report, echo: bool = True) -> Making:
+def _quantization(source: Path, quant: str, report: Report, echo: bool = True) -> PendingFile:
     _check_quant(quant)
     header = read_gguf(source)
     present = gguf_format(header)
     if present not in ("F16", "BF16", "F32"):
         raise BadInput(f"{source.name} is already {present}. Make {quant} from an F16 version of the model.")
     weights = sum(tensor.bytes for tensor in header.tensors) / (4 if present == "F32" else 2)
-    return Making(int(weights * QUANTS[quant] / 8), partial(_quantize, source, quant, report, echo=echo))
+    return PendingFile(int(weights * QUANTS[quant] / 8), partial(_quantize, source, quant, report, echo=echo))
 
 
 def _quantize(source: Path, quant: str, report: Report, target: Path, echo: bool = True) -> None:

@@ -20,7 +20,7 @@ def with_torch_peak(event: ev.Event, engine: Engine) -> ev.Event:
 def torch_peak_at_failure() -> int | None:
     """Needs no engine, since a load that fails leaves none."""
     torch = sys.modules.get("torch")
-    if torch is None or "exllamav2" not in sys.modules:
+    if torch is None:
         return None
     try:
         peaks = [torch.cuda.max_memory_reserved(ordinal) for ordinal in range(torch.cuda.device_count())]

@@ -1,5 +1,6 @@
 """Timing one cell of a bench on a local engine."""
 
+import math
 import random
 import time
 from collections.abc import Iterator
@@ -20,7 +21,8 @@ def measure_cell(engine: Engine, request: Measure, report: Report) -> Iterator[e
     def texts(length: int) -> list[list[int]]:
         """Random tokens. No two texts start alike, so that no prefix cache can know one."""
         if len(openings) < cell.batch:
-            openings.extend(draw.sample(tokens, min(len(tokens), 4096)) * -(-cell.batch // len(tokens)))
+            rounds = math.ceil(cell.batch / len(tokens))
+            openings.extend(draw.sample(tokens, min(len(tokens), 4096)) * rounds)
         return [[openings.pop(), *draw.choices(tokens, k=length - 1)][:length] for _ in range(cell.batch)]
 
     report("Warming up")

@@ -23,13 +23,14 @@ from gputop_llm.engines.process.lifetime import CLEAN_UP_S, kill_descendants
 from gputop_llm.models.spec import names_a_server
 from gputop_llm.models.storage import log_dir
 
-_BOOT = "from gputop_llm.engines.process.worker import main; main(int(sys.argv[1]))"
+_BOOT = "from gputop_llm.engines.worker import main; main(int(sys.argv[1]))"
 _ENVIRONMENT = {"HF_HUB_DISABLE_TELEMETRY": "1", "PYTHONUNBUFFERED": "1", "TOKENIZERS_PARALLELISM": "false"}
 _KEPT_LOGS = 10
 _PIPE_BYTES = 2**16
 _WHOLE_LOG_BYTES = 2**22
 _LAST_LINES = 6
-_FAST_S, _GULP_S = 0.004, 0.04
+_FAST_LINE_S = 0.004
+_BATCH_PAUSE_S = 0.04
 
 
 def python_command(code: str) -> list[str]:
@@ -51,16 +52,14 @@ def _new_log() -> Path | None:
 
 
 def _lines(pipe: int) -> Iterator[bytes]:
-    """A fast stream is read in gulps: waking for each token would cost more than all the rest. No stamp
-    moves.
-    """
+    """The pipe's lines. A fast stream is read in batches, since waking for each token is costly."""
     held, last_read = b"", 0.0
     while data := os.read(pipe, _PIPE_BYTES):
         *lines, held = (held + data).split(b"\n")
         yield from lines
         now = time.monotonic()
-        if lines and len(data) < _PIPE_BYTES // 2 and now - last_read < _FAST_S * len(lines):
-            time.sleep(_GULP_S)
+        if lines and len(data) < _PIPE_BYTES // 2 and now - last_read < _FAST_LINE_S * len(lines):
+            time.sleep(_BATCH_PAUSE_S)
         last_read = now
 
 

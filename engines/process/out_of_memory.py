@@ -4,43 +4,46 @@ This runs in the parent once the worker has ended. Its memory is free again by t
 exited could not have said anything itself.
 """
 
-import re
-
 import psutil
 from msgspec.structs import replace
 
 from gputop_llm.core.commands import DEFAULT_CONTEXT, Load
+from gputop_llm.core.engines import EngineSpec, asked_or_all, engine_spec
 from gputop_llm.core.errors import Problem
 from gputop_llm.core.events import Failed
-from gputop_llm.core.fit.footprint import FitEngine, Job, Sizer
+from gputop_llm.core.fit.footprint import Job, Sizer
 from gputop_llm.core.model import ModelInfo
 from gputop_llm.core.shape import ModelShape
 from gputop_llm.core.sweep import Cell
 from gputop_llm.core.units import gib
-from gputop_llm.engines.local.fit_check import best_cards, free_slice_memory, free_vram, sizes_text
+from gputop_llm.engines.free_memory import best_cards, estimator_of, free_slice_memory, free_vram, sizes_text
+from gputop_llm.engines.plugin import plugin_of
 from gputop_llm.engines.process.failures import KILLED
 from gputop_llm.models.outline import read_outline
 from gputop_llm.sensors.nvidia.nvml import Nvml
 
-_LLAMA_CPP_LOG = re.compile(r"^(llama_model_load|ggml_)", re.MULTILINE)
-_LLAMA_CPP_GPU_LOG = "using device"
+
+def _engine_and_place(load: Load, model: ModelInfo | None, log: str) -> tuple[EngineSpec, bool]:
+    """The engine that ran, and whether on the CPU. If the model never loaded, the worker's log tells."""
+    if model:
+        return engine_spec(model.engine), not model.gpus
+    candidates = asked_or_all(load.engine)
+    for engine in candidates:
+        on_gpu = plugin_of(engine).log_shows_gpu(log)
+        if on_gpu is not None:
+            return engine, load.gpu_layers == 0 or not on_gpu
+    return candidates[0], not candidates[0].needs_gpu
 
 
 def with_sizes(failure: Failed, load: Load, model: ModelInfo | None, cell: Cell | None, log: str) -> Failed:
-    """`model` is None if it never loaded; the worker's `log` then tells the engine and where it ran."""
-    engine: FitEngine
-    if model:
-        engine = "exllamav2" if model.engine == "exllamav2" else "llamacpp"
-        on_cpu = not model.gpus
-    else:
-        engine = "llamacpp" if _LLAMA_CPP_LOG.search(log) else load.engine or "exllamav2"
-        on_cpu = engine == "llamacpp" and (load.gpu_layers == 0 or _LLAMA_CPP_GPU_LOG not in log)
+    """Add the job's sizes to the message. `model` is None if it never loaded."""
+    engine, on_cpu = _engine_and_place(load, model, log)
     shape = model.shape if model else _read_shape(load)
     # The estimator does not know what a model on a GPU takes in RAM.
     if shape is None or on_cpu == failure.out_of_vram:
         return failure
 
-    job = Job(_context(load, model, shape), kv=load.kv, engine=engine)
+    job = Job(_context(load, model, shape), kv=load.kv, engine=estimator_of(engine))
     if cell:
         job = replace(job, context=cell.length, batch=cell.batch)
     sizer, free = Sizer(shape), _free_memory(on_cpu)

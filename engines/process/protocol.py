@@ -32,16 +32,18 @@ class Outlet:
         self._events = events
         self._writing = threading.Lock()
         self._last_progress = Progress(0, "")
-        self._secret = ""
+        self._secrets: list[str] = []
 
     def hide(self, secret: str | None) -> None:
-        """Wherever a server may echo it."""
-        self._secret = secret if secret and len(secret) >= _SHORTEST_SECRET else ""
+        """Remove this secret from every later event: a server may echo it."""
+        if secret and len(secret) >= _SHORTEST_SECRET:
+            self._secrets.append(secret)
 
     def emit(self, event: Event) -> None:
         line = encode(event)
-        if self._secret and msgspec.json.encode(self._secret)[1:-1] in line:
-            line = msgspec.json.encode(_without(msgspec.json.decode(line), self._secret)) + b"\n"
+        for secret in self._secrets:
+            if msgspec.json.encode(secret)[1:-1] in line:
+                line = msgspec.json.encode(_without(msgspec.json.decode(line), secret)) + b"\n"
         with self._writing:
             self._events.write(line)
             self._events.flush()

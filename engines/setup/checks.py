@@ -7,36 +7,22 @@ import shutil
 import subprocess
 from collections import Counter
 from importlib.metadata import version
-from importlib.util import find_spec
 from pathlib import Path
 
-from msgspec import Struct
-
+from gputop_llm.core.engines import ENGINES
 from gputop_llm.core.units import counted, decimal
-from gputop_llm.engines.choice import has_llama
+from gputop_llm.engines.plugin import Check, plugin_of
 from gputop_llm.engines.process.client import python_command
 from gputop_llm.engines.process.failures import explain_exit
-from gputop_llm.engines.setup.installing import doctor_command, extra_command
 from gputop_llm.models.storage import cache_dir
 from gputop_llm.sensors.nvidia.nvml import Nvml
 
 _LOW_DISK_BYTES = 2 * 10**9
 _TIMEOUT_S = 180
-_TRY_EXLLAMA = "from gputop_llm.engines.exllamav2.environment import obstacle; answer = obstacle()"
-_TRY_LLAMA = (
-    "import llama_cpp as l; l.llama_backend_init(); answer = [l.__version__, l.llama_supports_gpu_offload()]"
-)
 
 
-class Check(Struct, frozen=True):
-    name: str
-    ok: bool
-    detail: str
-    fix: str | None = None
-
-
-def _answer(code: str) -> tuple[list[str] | None, str | None]:
-    """The value that `code` leaves in `answer`, or why it failed."""
+def answer_of(code: str) -> tuple[list[str] | None, str | None]:
+    """Run `code` in a new process. Returns the value that it leaves in `answer`, or why it failed."""
     command = python_command(f"{code}; import json; print(); print(json.dumps(answer))")
     try:
         done = subprocess.run(
@@ -50,39 +36,8 @@ def _answer(code: str) -> tuple[list[str] | None, str | None]:
     return None, last_line if done.returncode > 0 else explain_exit(done.returncode, done.stderr)
 
 
-def check_exllama() -> Check:
-    obstacle, failure = _answer(_TRY_EXLLAMA)
-    if failure:
-        return Check("ExLlamaV2", False, failure, "Reinstall torch.")
-    if obstacle:
-        return Check("ExLlamaV2", False, *obstacle)
-    kernels = "prebuilt kernels" if find_spec("exllamav2_ext") else "kernels compile on first use"
-    attention = (
-        "flash-attn is installed" if find_spec("flash_attn") else "no flash-attn, so attention is unpaged"
-    )
-    return Check(
-        "ExLlamaV2", True, f"{version('exllamav2')} with torch {version('torch')}; {kernels}; {attention}"
-    )
-
-
-def _llama() -> Check:
-    if not has_llama():
-        return Check("llama.cpp", False, "not installed", f"Run `{extra_command('llama')}`.")
-    answer, failure = _answer(_TRY_LLAMA)
-    rebuild = extra_command("llama", rebuild=True)
-    if answer is None:
-        return Check("llama.cpp", False, failure or "", f"Run `{rebuild}`.")
-    if answer[1]:
-        return Check("llama.cpp", True, f"llama-cpp-python {answer[0]}, on the GPU")
-    with Nvml() as nvml:
-        has_gpu = bool(nvml.read())
-    for_cuda = doctor_command("--install", "--engine", "llamacpp")
-    fix = f"For the GPU, with a CUDA toolkit of version 12 or newer, run `{for_cuda}`." if has_gpu else None
-    return Check("llama.cpp", True, f"llama-cpp-python {answer[0]}, on the CPU", fix)
-
-
 def check_engines() -> list[Check]:
-    return [check_exllama(), _llama()]
+    return [plugin_of(engine).check() for engine in ENGINES.values()]
 
 
 def _driver() -> Check:

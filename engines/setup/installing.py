@@ -5,12 +5,6 @@ import shlex
 import sys
 from importlib.metadata import PackageNotFoundError, distributions, requires
 
-from gputop_llm.core.errors import Problem
-
-
-class LlamaNotInstalled(Problem):
-    """llama.cpp would run the model, if it were there. A load that may install it does so and tries again."""
-
 
 def _has_pip() -> bool:
     # Not find_spec: setuptools answers it by dropping its distutils, and ExLlamaV2 then fails to import.

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gputop_llm.core.readings import Gpu
-from gputop_llm.engines.exllamav2 import toolchain
+from gputop_llm.engines.setup import toolchain
 from gputop_llm.sensors.nvidia.calls import Calls
 from gputop_llm.sensors.nvidia.nvml import Nvml
 

@@ -85,7 +85,7 @@ def test_bad_input(tmp_path, model, quant, out, words):
 
 
 def test_what_only_llama_cpp_can_read_goes_there(toy, tmp_path, monkeypatch):
-    monkeypatch.setattr(choice.environment, "obstacle", lambda: None)
+    monkeypatch.setattr("gputop_llm.engines.exllamav2.environment.obstacle", lambda: None)
     rope = {"rope_type": "llama3", "rope_theta": 5e5}
     folders = ModelFolder(toy()), ModelFolder(variant(toy(), tmp_path / "new", rope_parameters=rope))
     plain, new = (choice.choose_engine("F16", None, Load(""), True, folder) for folder in folders)

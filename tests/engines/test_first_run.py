@@ -14,18 +14,21 @@ import pytest
 
 from gputop_llm.core import events as ev
 from gputop_llm.core.commands import SUGGESTED, Load
+from gputop_llm.core.engines import ENGINES
 from gputop_llm.core.errors import BadInput, Problem
 from gputop_llm.core.folds.state import State
 from gputop_llm.core.model import Rates
 from gputop_llm.core.readings import Gpu, Host
 from gputop_llm.core.recording import decode_event
+from gputop_llm.engines.choice import NotInstalled
 from gputop_llm.engines.exllamav2 import environment, routes
-from gputop_llm.engines.exllamav2.toolchain import Nvcc
+from gputop_llm.engines.exllamav2 import plugin as exllama
+from gputop_llm.engines.llamacpp import install as llama
 from gputop_llm.engines.local import first_run
 from gputop_llm.engines.process.protocol import Outlet
 from gputop_llm.engines.setup import pip_runner, provision
-from gputop_llm.engines.setup.installing import LlamaNotInstalled
 from gputop_llm.engines.setup.machine import Cards, Machine, Torch
+from gputop_llm.engines.setup.toolchain import Nvcc
 from gputop_llm.models.default_model import default_model
 from gputop_llm.tui.panels import draw_verdict
 from tests.support import cli, ends_soon
@@ -156,9 +159,9 @@ def test_the_default_model_follows_the_card(gpus, model):
 
 
 def test_no_exl2_default_is_chosen_for_a_card_that_cannot_run_it(monkeypatch):
-    monkeypatch.setattr(provision, "read_machine", machine)
+    monkeypatch.setattr(exllama, "read_machine", machine)
     assert provision.suggested_model() == f"{LLAMA_8B}@4.0bpw"
-    monkeypatch.setattr(provision, "read_machine", lambda: machine((11, 4)))
+    monkeypatch.setattr(exllama, "read_machine", lambda: machine((11, 4)))
     assert provision.suggested_model() == SUGGESTED
 
 
@@ -188,22 +191,23 @@ def host(monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     for name in ("CUDACXX", "CMAKE_ARGS"):
         monkeypatch.delenv(name, raising=False)
-    monkeypatch.setattr(provision, "pip_install", pip_install)
-    monkeypatch.setattr(provision, "read_machine", lambda: host.machine)
-    monkeypatch.setattr(provision, "read_cards", lambda: host.machine.cards)
-    monkeypatch.setattr(provision, "_llama_backends", lambda: host.llama)
-    monkeypatch.setattr(provision, "_llama_is_installed", lambda: bool(host.llama))
-    monkeypatch.setattr(provision, "installed_version", lambda name: "0.3.38" if host.llama else None)
+    for module in (exllama, llama):
+        monkeypatch.setattr(module, "pip_install", pip_install)
+        monkeypatch.setattr(module, "read_machine", lambda: host.machine)
+    monkeypatch.setattr(exllama, "read_cards", lambda: host.machine.cards)
+    monkeypatch.setattr(llama, "_llama_backends", lambda: host.llama)
+    monkeypatch.setattr(llama, "_llama_is_installed", lambda: bool(host.llama))
+    monkeypatch.setattr(llama, "installed_version", lambda name: "0.3.38" if host.llama else None)
     return host
 
 
 def test_the_next_route_is_tried_and_the_first_failure_is_told(host):
     host.failing = {"cuda-toolkit[nvcc,cccl]"}
-    assert provision.install_exllama(quiet)
+    assert exllama.install_exllama(quiet)
     assert host.calls[1].arguments[0].endswith(NEW_WHEEL[0])
     host.failing.add("torch==2.9.0")
     with pytest.raises(Problem, match="with nvcc from pip failed: it broke"):
-        provision.install_exllama(quiet)
+        exllama.install_exllama(quiet)
 
 
 @pytest.mark.parametrize(
@@ -215,13 +219,13 @@ def test_the_next_route_is_tried_and_the_first_failure_is_told(host):
 )
 def test_a_second_start_runs_no_pip(host, installed):
     host.machine = machine(**installed)
-    assert provision.install_exllama(quiet) and not host.calls
+    assert exllama.install_exllama(quiet) and not host.calls
 
 
 def test_a_cpu_build_of_llama_is_rebuilt_for_cuda_once(host):
     host.machine, host.llama = machine(system_nvcc=nvcc(12, 4)), {"cpu"}
     for _ in range(2):
-        provision.upgrade_llama(quiet, host.notices.append)
+        llama.upgrade_llama(quiet, host.notices.append)
     (call,) = host.calls
     assert call.settings["CUDACXX"] == "/toolkit-12/bin/nvcc"
     assert {"--force-reinstall", "--no-cache-dir"} <= set(call.arguments)
@@ -231,14 +235,14 @@ def test_a_cpu_build_of_llama_is_rebuilt_for_cuda_once(host):
 def test_a_failed_cuda_build_gives_the_cpu_build_and_is_repeated_only_on_request(host):
     host.machine, host.failing = machine(system_nvcc=nvcc(13)), {"Building llama.cpp for CUDA"}
     for _ in range(2):
-        provision.install_llama(quiet, host.notices.append)
+        llama.install_llama(quiet, host.notices.append)
     assert [call.title for call in host.calls] == ["Building llama.cpp for CUDA", "Building llama.cpp"]
     assert host.llama == {"cpu"}
     assert len(host.notices) == 2 and all(
         "on the CPU" in note and "it broke" in note for note in host.notices
     )
     host.failing = set()
-    provision.install_llama(quiet, host.notices.append, retry=True)
+    llama.install_llama(quiet, host.notices.append, retry=True)
     assert "cuda" in host.llama
 
 
@@ -253,7 +257,7 @@ def test_a_failed_cuda_build_gives_the_cpu_build_and_is_repeated_only_on_request
 )
 def test_llama_is_not_built_with_a_toolkit_that_cannot_work(host, given, words):
     host.machine = given
-    provision.install_llama(quiet, host.notices.append)
+    llama.install_llama(quiet, host.notices.append)
     assert host.llama == {"cpu"} and len(host.calls) == 1
     assert words in host.notices[0]
 
@@ -266,7 +270,7 @@ def worker(host, monkeypatch):
         if load.model == "no/such":
             raise BadInput("No such model.")
         if "exl2" not in load.model and not host.llama:
-            raise LlamaNotInstalled("llama.cpp is not installed.")
+            raise NotInstalled("llama.cpp is not installed.", ENGINES["llamacpp"])
         notify("The GPU is unused.")
         return SimpleNamespace(model=load.model, info=SimpleNamespace(unused_gpu="The GPU is unused."))
 
@@ -285,7 +289,7 @@ def worker(host, monkeypatch):
 
 
 def test_nothing_is_installed_unless_asked(host, worker):
-    with pytest.raises(LlamaNotInstalled):
+    with pytest.raises(NotInstalled):
         worker(SUGGESTED)
     assert not host.calls
 

@@ -13,7 +13,7 @@ from gputop_llm.core.commands import Load
 from gputop_llm.core.fit.footprint import Job, Sizer
 from gputop_llm.core.model import CPU
 from gputop_llm.core.sweep import Cell
-from gputop_llm.engines.local.fit_check import free_slice_memory
+from gputop_llm.engines.free_memory import free_slice_memory
 from gputop_llm.engines.process import out_of_memory
 from gputop_llm.engines.process.failures import (
     KILLED,

@@ -6,8 +6,9 @@ import pytest
 
 from benchmarks.gpu_check.bench import wait_until
 from gputop_llm.core.errors import Problem
-from gputop_llm.engines.exllamav2 import environment, toolchain
+from gputop_llm.engines.exllamav2 import environment
 from gputop_llm.engines.exllamav2.build import UNITS, building
+from gputop_llm.engines.setup import toolchain
 from gputop_llm.engines.setup.installing import install_command
 from gputop_llm.engines.setup.machine import Torch
 

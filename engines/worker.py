@@ -8,6 +8,8 @@ import time
 import traceback
 from typing import BinaryIO, Protocol
 
+from msgspec.structs import replace
+
 from gputop_llm.core import events as ev
 from gputop_llm.core.commands import Cancel, Command, Load
 from gputop_llm.core.errors import BadInput, NoRoom, Problem
@@ -50,12 +52,12 @@ class Worker:
                 elif self._host:
                     self._host.handle(command)
             except NoRoom as error:
-                self._outlet.emit(
-                    ev.Failed(time.monotonic(), str(error), True, True, "", True, error.context)
-                )
+                failure = ev.Failed(time.monotonic(), str(error), bad_input=True, fatal=True, no_room=True)
+                self._outlet.emit(replace(failure, fitting_context=error.context))
                 return
             except BadInput as error:
-                self._outlet.emit(ev.Failed(time.monotonic(), str(error), True, not self._host, error.quote))
+                failure = ev.Failed(time.monotonic(), str(error), bad_input=True, fatal=not self._host)
+                self._outlet.emit(replace(failure, quote=error.quote))
                 if not self._host:
                     return
             except Exception as error:
