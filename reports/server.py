@@ -4,7 +4,6 @@ import msgspec
 
 from gputop_llm.core.folds.state import Snapshot
 from gputop_llm.core.folds.traffic import batch_text, figures
-from gputop_llm.core.model import ENGINE_TITLES
 from gputop_llm.core.roofline.verdict import Verdict, label
 from gputop_llm.core.units import percent
 from gputop_llm.reports.formats import Json, labelled
@@ -32,7 +31,7 @@ def traffic_text(snapshot: Snapshot, width: int) -> str:
     model, traffic, phase = snapshot.model, snapshot.traffic, snapshot.in_flight
     assert model and traffic
     rows = [
-        ("server", f"{ENGINE_TITLES[model.engine]}, {model.name}, on {model.device_names}"),
+        ("server", f"{model.title}, {model.name}, on {model.device_names}"),
         *figures(traffic),
     ]
     if phase and phase.verdict.bound != "unknown":

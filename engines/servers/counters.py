@@ -1,12 +1,8 @@
 """One look at a server's own counters. It asks for no generation."""
 
-from typing import Any, NamedTuple
-from urllib.parse import quote
+from typing import NamedTuple
 
-from gputop_llm.core.address import Address
-from gputop_llm.core.model import ENGINE_TITLES
-from gputop_llm.engines.servers.kinds import Served, optional
-from gputop_llm.sensors.http import Http, Refused, objects, part
+from gputop_llm.sensors.http import Http, Refused
 from gputop_llm.sensors.metrics_text import Series, read_series
 
 _PREFIXES = ("llamacpp:", "vllm:", "sglang:", "sglang_")
@@ -39,7 +35,6 @@ _WANTED = {
     for names in (*_NAMES.values(), (_LIVE, _CACHE_CONFIG))
     for name in names
 }
-_TO_EXPOSE = {"llama-server": "--metrics", "sglang": "--enable-metrics"}
 
 
 class Slot(NamedTuple):
@@ -96,62 +91,13 @@ def _figures(series: list[Series], model: str | None) -> tuple[dict[str, float],
     return values, _LIVE in by_name or any(each.name.startswith("vllm:") for each in series)
 
 
-def _whole(value: object) -> int | None:
-    return value if type(value) is int and 0 <= value < 2**31 else None
-
-
-def _slot(entry: dict[str, Any]) -> Slot:
-    # `next_token` is a list in some builds, an object in others, and absent on an unused slot.
-    decoded = _whole(part(entry, "next_token", 0, "n_decoded") or part(entry, "next_token", "n_decoded")) or 0
-    prompted = _whole(entry.get("n_prompt_tokens_processed"))
-    context = (
-        None if prompted is None else prompted + (_whole(entry.get("n_prompt_tokens_cache")) or 0) + decoded
-    )
-    return Slot(str(entry.get("id_task")), entry.get("is_processing") is True, decoded, prompted, context)
-
-
-async def read_counters(http: Http, address: Address, served: Served) -> Counters:
-    """Raises Problem if the server is gone, or is loading."""
-    kind, title, slots, query = served.kind, ENGINE_TITLES[served.kind], None, ""
-    if kind == "ollama":
-        return Counters(
-            {}, missing="Ollama exposes no token rates, queue or cache use, and has no flag for them."
-        )
-    if kind == "llama-server":
-        props = await optional(http, f"{address.root}/props")
-        if part(props, "is_sleeping"):
-            return Counters({"running": 0}, missing="The model is asleep, and is left so.")
-        query = (
-            f"?model={quote(served.model or '')}&autoload=false" if part(props, "role") == "router" else ""
-        )
-        listed = await optional(http, f"{address.root}/slots{query}")
-        slots = (
-            {str(entry.get("id")): _slot(entry) for entry in objects(listed)}
-            if isinstance(listed, list)
-            else None
-        )
+async def read_metrics(http: Http, url: str, model: str | None) -> Counters:
+    """The figures of a /metrics page; none if the server has no such page."""
     try:
-        series = list(read_series(await http.text(f"{address.root}/metrics{query}"), _WANTED))
+        series = list(read_series(await http.text(url), _WANTED))
     except Refused as refusal:
         if refusal.status in (401, 403, 502, 503, 504):
             raise
         series = []
-    values, live = _figures(series, served.model)
-    missing = None
-    if not values:
-        lacks = (
-            "its queue, prefill rate and latency"
-            if slots
-            else "its token rates, queue, cache use and latency"
-        )
-        fix = (
-            f"Start it with {_TO_EXPOSE[kind]}."
-            if kind in _TO_EXPOSE
-            else "It has no /metrics that is known here."
-        )
-        fix = "Start it without --disable-log-stats." if kind == "vllm" else fix
-        missing = f"{title} does not expose {lacks}. {fix}"
-    elif kind == "llama-server":
-        missing = f"{title} exposes no TTFT{'' if 'kv' in values else ' or cache use'}."
-        missing += "" if slots else " Start it with --slots for a live decode rate."
-    return Counters(values, slots, not live and slots is None, missing)
+    values, live = _figures(series, model)
+    return Counters(values, lumpy=not live)

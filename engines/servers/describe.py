@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import os
 from pathlib import Path
 
 import psutil
@@ -11,19 +10,19 @@ from msgspec.structs import replace
 from gputop_llm.core.address import Address
 from gputop_llm.core.commands import KV_ELEMENT_BYTES, Load
 from gputop_llm.core.errors import Problem
-from gputop_llm.core.model import CPU, ELSEWHERE, ModelInfo, Placement, Roofs, Server, accumulates_in_fp32
+from gputop_llm.core.model import CPU, ELSEWHERE, ModelInfo, Placement, Roofs, Server
 from gputop_llm.core.readings import Gpu
 from gputop_llm.engines.local.roofs import server_cpu_roofs
-from gputop_llm.engines.servers.kinds import Served
+from gputop_llm.engines.servers.dialect import Served
+from gputop_llm.engines.servers.kinds import dialect_of
 from gputop_llm.models.outline import Outline, cached_outline, local_outline, outline_of
 from gputop_llm.models.spec import hub_spec
 from gputop_llm.models.storage import Report
 from gputop_llm.sensors.catalogue import nominal_rates
 from gputop_llm.sensors.host import cpu_name
 from gputop_llm.sensors.nvidia.nvml import Nvml
-from gputop_llm.sensors.server_processes import flag, kind_of, listener
+from gputop_llm.sensors.server_processes import count_flag, kind_of, listener
 
-_GPU_FILES = ("/dev/nvidia", "/dev/kfd", "/dev/dri/", "/dev/dxg")
 _NOT_HERE = "The server is not known to run on this machine"
 
 
@@ -57,30 +56,8 @@ def _processes(
         if pid is None and kind_of(process) is None:
             # An unknown program counts only if it holds a GPU itself: sshd's children may hold one too.
             return [process] * any(each.pid == process.pid for gpu in gpus for each in gpu.processes or ())
-        family = process.children(recursive=True)
-        runners = [child for child in family if served.source and served.source in child.cmdline()]
-        if served.kind == "ollama":
-            return runners or (family if len(family) == 1 and served.loaded else [])
-        return [process, *family] if not flag(process.cmdline(), "--rpc") else []
+        return dialect_of(served.kind).workers(process, served)
     return []
-
-
-def _number(words: list[str], *names: str) -> int | None:
-    text = flag(words, *names) or ""
-    return int(text) if text.isdecimal() and len(text) < 6 and int(text) else None
-
-
-def _on_cpu(process: psutil.Process, served: Served, words: list[str]) -> bool:
-    if served.gpu_share is not None:
-        return served.gpu_share == 0
-    if served.kind != "llama-server":
-        return False
-    if flag(words, "-ngl", "--gpu-layers", "--n-gpu-layers") == "0":
-        return True
-    with contextlib.suppress(OSError):
-        files = [os.path.realpath(link) for link in Path(f"/proc/{process.pid}/fd").iterdir()]
-        return not any(file.startswith(_GPU_FILES) for file in files)
-    return False
 
 
 def _on_gpus(
@@ -89,15 +66,15 @@ def _on_gpus(
     """And whether they work at once. A layer split is taken to follow the memory held."""
     together = (
         len(held) > 1
-        and served.kind in ("vllm", "sglang")
-        and not _number(words, "-pp", "--pipeline-parallel-size", "--pp-size")
+        and dialect_of(served.kind).splits_tensors
+        and not count_flag(words, "-pp", "--pipeline-parallel-size", "--pp-size")
     )
     sizes = [size or 1 for size in held.values()] if all(held.values()) else [1] * len(held)
     places, start = [], 0
     for position, gpu in enumerate(held, 1):
         end = round(layers * sum(sizes[:position]) / sum(sizes))
         own = tuple(range(layers) if together else range(start, end))
-        nominal = nominal_rates(gpu, accumulates_in_fp32(served.kind, ""))
+        nominal = nominal_rates(gpu, dialect_of(served.kind).fp32_sums)
         roofs = Roofs(nominal, given=load.roofs, note="not measured: the server is using this GPU")
         places.append(
             Placement(
@@ -120,8 +97,8 @@ def _only_in_part(
         ("-tp", "--tensor-parallel-size", "--tp-size", "--tp"),
         ("-pp", "--pipeline-parallel-size", "--pp-size"),
     )
-    needed = math.prod(_number(words, *names) or 1 for names in ways)
-    copies = _number(words, "-dp", "--data-parallel-size", "--dp-size", "--dp") or 1
+    needed = math.prod(count_flag(words, *names) or 1 for names in ways)
+    copies = count_flag(words, "-dp", "--data-parallel-size", "--dp-size", "--dp") or 1
     vram = sum(filter(None, held.values()))
     too_little = bool(vram and outline and vram < 0.9 * outline.shape.multiplied.bytes)
     return needed > len(held) or copies > 1 or too_little or (served.gpu_share or 1) < 0.99
@@ -141,6 +118,8 @@ def describe(
         name=served.model or address.title,
         format=outline.format if outline else "",
         engine=served.kind,
+        engine_title=dialect_of(served.kind).title,
+        fp32_sums=dialect_of(served.kind).fp32_sums,
         engine_version=served.version or "unknown",
         attention="the server's choice",
         context=served.context or 0,
@@ -165,8 +144,8 @@ def describe(
         return replace(
             info, placements=tuple(places), tensor_parallel=together, driver=driver, server=here
         ), pids[0]
-    if processes and _on_cpu(processes[0], served, words):
-        threads = load.threads or _number(words, "-t", "--threads") or psutil.cpu_count(logical=False) or 1
+    if processes and dialect_of(served.kind).on_cpu(processes[0], served, words):
+        threads = load.threads or count_flag(words, "-t", "--threads") or psutil.cpu_count(logical=False) or 1
         roofs = server_cpu_roofs(threads, load, may_measure, report)
         place = replace(elsewhere, device=CPU, name=cpu_name(), roofs=roofs)
         return replace(info, placements=(place,), threads=threads, server=here), pids[0]

@@ -18,10 +18,10 @@ from gputop_llm.core.commands import KEY_VARIABLE, Command, Compare, Generate, L
 from gputop_llm.core.errors import BadInput, Problem
 from gputop_llm.core.model import ModelInfo
 from gputop_llm.engines.process.protocol import Outlet
-from gputop_llm.engines.servers.completions import Ask, Completions, can_skip_cache
-from gputop_llm.engines.servers.counters import read_counters
+from gputop_llm.engines.servers.completions import Completions
 from gputop_llm.engines.servers.describe import describe
-from gputop_llm.engines.servers.kinds import Served, identify
+from gputop_llm.engines.servers.dialect import Ask, Dialect, Served
+from gputop_llm.engines.servers.kinds import dialect_of, identify, read_counters
 from gputop_llm.engines.servers.load_test import LoadTest
 from gputop_llm.engines.servers.meter import Meter
 from gputop_llm.engines.servers.reply import Reply
@@ -49,6 +49,10 @@ class ServerHost:
         self._loop = uvloop.new_event_loop()
         threading.Thread(target=self._loop.run_forever, name="requests", daemon=True).start()
         self._run(self._connect())
+
+    @property
+    def _dialect(self) -> Dialect:
+        return dialect_of(self._served.kind)
 
     def _given_shape(self, model: str | None) -> Outline | None:
         if model:
@@ -126,10 +130,9 @@ class ServerHost:
         await self._refresh(generating=True)
         if self._served.unchosen:
             raise BadInput(self._served.unchosen)
-        if forced_length and self._served.kind == "ollama" and not self._warned_length:
-            self._outlet.notify(
-                "Ollama cannot be made to go past the end of an answer, so replies may come short."
-            )
+        if forced_length and not self._dialect.forces_length and not self._warned_length:
+            limit = "cannot be made to go past the end of an answer, so replies may come short"
+            self._outlet.notify(f"{self._dialect.title} {limit}.")
             self._warned_length = True
         if self._served.loaded:
             return False
@@ -176,9 +179,9 @@ class ServerHost:
         just_loaded, emit = await self._make_ready(request.settings.ignore_eos), self._outlet.emit
         if not request.reuse_cache:
             self._conversation = uuid.uuid4().hex
-        # A new salt leaves vLLM's cache cold and yet fills it for the next turn; llama-server has only a
-        # switch.
-        cache = self._conversation if request.reuse_cache or self._served.kind != "llama-server" else None
+        # A new salt leaves the cache cold and yet fills it for the next turn, which a switch cannot.
+        switched_off = self._dialect.prefix_cache == "switch" and not request.reuse_cache
+        cache = None if switched_off else self._conversation
         ask = Ask(plain_text(request), messages(request), request.settings, cache, live_counts=True)
 
         def output(t: float, text: str, count: int, reasoning: bool) -> None:
@@ -189,8 +192,8 @@ class ServerHost:
         reply = Reply(self._http.quoted, output)
         emit(ev.RunStarted(time.monotonic(), None))
         await self._completions.complete(self._served, ask, reply)
-        cold = just_loaded or (can_skip_cache(self._served) and not request.reuse_cache)
-        caches = request.reuse_cache or self._served.kind in ("ollama", "tabbyapi")
+        cold = just_loaded or (self._dialect.can_skip_cache and not request.reuse_cache)
+        caches = request.reuse_cache or self._dialect.prefix_cache == "always"
         emit(reply.counted(time.monotonic(), cold, caches))
         if (
             request.settings.ignore_eos

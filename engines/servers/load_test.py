@@ -10,8 +10,9 @@ from gputop_llm.core import events as ev
 from gputop_llm.core.commands import Measure, Sampling, Settings
 from gputop_llm.core.errors import Problem
 from gputop_llm.core.trial import Stream
-from gputop_llm.engines.servers.completions import Ask, Completions
-from gputop_llm.engines.servers.kinds import Served
+from gputop_llm.engines.servers.completions import Completions
+from gputop_llm.engines.servers.dialect import Ask, Served
+from gputop_llm.engines.servers.kinds import dialect_of
 from gputop_llm.engines.servers.reply import Reply
 
 # After a space, each of these is a single token in every common vocabulary.
@@ -49,10 +50,10 @@ class LoadTest:
     async def _send(
         self, served: Served, words: list[str], tokens: int, depth: int = 0, cache: str | None = None
     ) -> Stream:
-        # Greedy decoding of nonsense soon repeats itself, and Ollama ends a reply that does.
-        sampling = Sampling(temperature=1.0 if served.kind == "ollama" else 0.0)
+        dialect = dialect_of(served.kind)
+        sampling = Sampling(temperature=dialect.bench_temperature)
         text = " " + " ".join(words)
-        settings = Settings(tokens, sampling, ignore_eos=True, raw=served.kind != "openai")
+        settings = Settings(tokens, sampling, ignore_eos=True, raw=dialect.known_api)
         reply = Reply(self._quoted)
         try:
             await self._completions.complete(
@@ -63,7 +64,8 @@ class LoadTest:
         return reply.stream(depth)
 
     async def measure(self, served: Served, request: Measure) -> AsyncIterator[ev.Event]:
-        cell = request.cell
+        cell, dialect = request.cell, dialect_of(served.kind)
+        may_end_early = not (dialect.forces_length and dialect.known_api)
         if self._overhead is None:
             first = await self._send(served, self._words(8), 2)
             if first.error:
@@ -82,7 +84,7 @@ class LoadTest:
             due = time.monotonic()
             for context in contexts:
                 words = self._words(cell.prompt_tokens - (0 if cell.depth else self._overhead))
-                if served.kind in ("ollama", "openai") and len(words) >= 2 * len(_PLEA):
+                if may_end_early and len(words) >= 2 * len(_PLEA):
                     words[-len(_PLEA) :] = _PLEA
                 if cell.rate and sent:
                     due += self._draw.expovariate(cell.rate)

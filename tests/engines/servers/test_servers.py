@@ -13,8 +13,8 @@ from benchmarks.gpu_check.bench import wait_until
 from gputop_llm.core.address import is_address, parse_address
 from gputop_llm.core.commands import KEY_VARIABLE, Settings
 from gputop_llm.core.errors import Problem
-from gputop_llm.engines.servers.completions import Ask, Completions
-from gputop_llm.engines.servers.kinds import Served
+from gputop_llm.engines.servers.completions import Completions
+from gputop_llm.engines.servers.dialect import Ask, Served
 from gputop_llm.engines.servers.reply import Reply
 from gputop_llm.sensors import http
 from tests.standins.servers import OWNERS, WORDS, Server, delta, event, line, script, usage

@@ -13,8 +13,8 @@ from gputop_llm.core import events as ev
 from gputop_llm.core.address import parse_address
 from gputop_llm.core.fleet import FleetState, ordered
 from gputop_llm.core.model import Server as ServerInfo
-from gputop_llm.engines.servers.counters import read_counters
-from gputop_llm.engines.servers.kinds import Served
+from gputop_llm.engines.servers.dialect import Served
+from gputop_llm.engines.servers.kinds import read_counters
 from gputop_llm.engines.servers.meter import Meter
 from gputop_llm.sensors import server_processes
 from gputop_llm.sensors.fleets.dcgm import FIELDS, fleet_gpus

@@ -1,0 +1,33 @@
+"""The registry of servers: a line here, and a dialect in engines/servers/dialects/.
+
+It holds what the list of processes needs, which must not wait for an HTTP library to be imported.
+"""
+
+from typing import NamedTuple
+
+GENERIC = "openai"
+_PYTHON = r"\S*python\S* (-\w+ )*"
+
+
+class KnownServer(NamedTuple):
+    title: str
+    dialect: str
+    """Its class, as `module:name`. A module that starts with a dot is in the folder of dialects."""
+    command: str | None = None
+    """A pattern for the start of its process's command line."""
+    usual_port: int = 8000
+
+
+# By the name that results and recordings give as `engine`.
+KNOWN_SERVERS = {
+    "llama-server": KnownServer("llama-server", ".llama_server:LlamaServer", r"\S*llama-server(\s|$)", 9931),
+    "ollama": KnownServer("Ollama", ".ollama:Ollama", r"\S*ollama serve", 11434),
+    "vllm": KnownServer(
+        "vLLM", ".vllm:Vllm", rf"({_PYTHON})?(\S*vllm serve|vllm\.entrypoints\.\S*api_server)"
+    ),
+    "sglang": KnownServer(
+        "SGLang", ".sglang:Sglang", rf"({_PYTHON})?(\S*sglang serve|sglang\.launch_server)", 30000
+    ),
+    "tabbyapi": KnownServer("TabbyAPI", ".tabbyapi:TabbyApi", rf"{_PYTHON}\S*tabby\S*(main|start)\.py", 5000),
+    GENERIC: KnownServer("OpenAI-compatible server", ".openai:OpenAi"),
+}

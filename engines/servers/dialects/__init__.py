@@ -1,0 +1,1 @@
+"""One file for each kind of server. core/server_kinds.py registers them."""
