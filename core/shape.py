@@ -1,6 +1,7 @@
 """What a model's tensors amount to, layer by layer."""
 
 from collections.abc import Iterable
+from typing import Literal
 
 from msgspec import Struct
 
@@ -11,6 +12,8 @@ class Attention(Struct, frozen=True):
     kv_elements: int
     flops: int
     window: int | None = None
+    stores: bool = True
+    """False for a layer that reads an earlier layer's cache, and has none of its own."""
 
     @classmethod
     def grouped(cls, heads: int, kv_heads: int, key: int, value: int, window: int | None) -> "Attention":
@@ -45,6 +48,15 @@ class Layer(Struct, frozen=True):
     routed: Weights = Weights()
     """All routed experts together; shared experts and the router are dense."""
     attention: Attention | None = None
+    state_bytes: int = 0
+    """What a recurrent layer keeps for each stream, whatever the context. A step reads and writes it."""
+
+
+class Uncovered(Struct, frozen=True):
+    """Something in a model's header that no counting rule covers."""
+
+    what: str
+    affects: Literal["cache", "weights", "both"] = "both"
 
 
 class ModelShape(Struct, frozen=True):
@@ -60,6 +72,7 @@ class ModelShape(Struct, frozen=True):
     width: int = 0
     heads: int = 0
     """Like `width`, only for sizing buffers; zero if the header does not say."""
+    uncovered: tuple[Uncovered, ...] = ()
 
     @property
     def multiplied(self) -> Weights:
@@ -76,5 +89,29 @@ class ModelShape(Struct, frozen=True):
         return 8 * weights.bytes / weights.parameters if weights.parameters else None
 
     @property
+    def active_parameters(self) -> int:
+        """The parameters that one token uses: its share of the experts, and no lookup table."""
+        routed = sum(layer.routed.parameters for layer in self.layers)
+        return round(self.multiplied.parameters - routed * (1 - self.expert_share))
+
+    @property
     def kv_elements_per_token(self) -> int:
-        return sum(layer.attention.kv_elements for layer in self.layers if layer.attention)
+        """The elements that one more token adds to the cache."""
+        attentions = (layer.attention for layer in self.layers)
+        return sum(attention.kv_elements for attention in attentions if attention and attention.stores)
+
+    @property
+    def state_bytes(self) -> int:
+        return sum(layer.state_bytes for layer in self.layers)
+
+    def is_unsure_of(self, figure: Literal["cache", "weights"]) -> bool:
+        return any(gap.affects in (figure, "both") for gap in self.uncovered)
+
+    @property
+    def caveat(self) -> str | None:
+        """The sentence that goes beside every counted figure, if the rules do not cover the whole model."""
+        if not self.uncovered:
+            return None
+        figures = " and ".join(figure for figure in ("weights", "cache") if self.is_unsure_of(figure))
+        gaps = "; ".join(gap.what for gap in self.uncovered)
+        return f"Counts of the {figures}, and all that follows from them, may be wrong: {gaps}."

@@ -1,7 +1,6 @@
 """The memory that a job takes, and what would fit."""
 
 from bisect import bisect_right
-from collections import Counter
 from typing import Literal
 
 from msgspec import Struct
@@ -9,13 +8,13 @@ from msgspec.structs import replace
 
 from gputop_llm.core.commands import DEFAULT_CONTEXT, KV_ELEMENT_BYTES, KvPrecision
 from gputop_llm.core.fit.estimate import CHUNK
+from gputop_llm.core.roofline.work import PAGE, Part, whole_pages
 from gputop_llm.core.shape import ModelShape
 
 # The CUDA context, the driver's reserve and the libraries' pools.
 RESERVE_BYTES = 800 * 2**20
 MOST_CARDS = 64
 _LONGEST_CONTEXT = 2**24
-_PAGE = 256
 _EXLLAMA_CHUNK = 2048
 
 FitEngine = Literal["llamacpp", "llamacpp-no-fa", "llamacpp-2024", "exllamav2"]
@@ -37,6 +36,7 @@ class Job(Struct, frozen=True):
 class Footprint(Struct, frozen=True):
     weights: int
     kv: int
+    """All that the streams keep: the cache and any recurrent state."""
     buffers: int
 
     @property
@@ -44,31 +44,18 @@ class Footprint(Struct, frozen=True):
         return self.weights + self.kv + self.buffers
 
 
-def _whole_pages(tokens: int) -> int:
-    return -(-tokens // _PAGE) * _PAGE
-
-
 class Sizer:
     def __init__(self, shape: ModelShape) -> None:
         self._shape, self._weights = shape, shape.multiplied.bytes
-        self._attention = Counter(layer.attention for layer in shape.layers if layer.attention)
+        self._part = Part(shape)
 
     def footprint(self, job: Job, cards: int, shares_ram: bool = False) -> Footprint:
         """Both engines keep the embedding table in RAM, so it counts only where that is the same memory."""
-        cells = _whole_pages(job.context)
-        elements = sum(
-            count
-            * kind.kv_elements
-            * (
-                min(cells, _whole_pages(kind.window + CHUNK))
-                if kind.window and job.engine != "exllamav2"
-                else cells
-            )
-            for kind, count in self._attention.items()
-        )
+        cells = whole_pages(job.context)
+        elements = self._part.cached_elements(cells, None if job.engine == "exllamav2" else CHUNK)
         return Footprint(
             self._weights + shares_ram * self._shape.lookup.bytes,
-            round(job.batch * elements * KV_ELEMENT_BYTES[job.kv]),
+            round(job.batch * (elements * KV_ELEMENT_BYTES[job.kv] + self._part.state_bytes)),
             cards * (self._scratch(job, cells) + RESERVE_BYTES * (not shares_ram)),
         )
 
@@ -84,7 +71,7 @@ class Sizer:
     def longest_context(self, job: Job, cards: int, room: float, shares_ram: bool = False) -> int | None:
         """The longest context that fits, up to the model's trained one; None if none fits."""
         most = self._shape.trained_context or _LONGEST_CONTEXT
-        lengths = range(_PAGE, _whole_pages(most) + 1, _PAGE)
+        lengths = range(PAGE, whole_pages(most) + 1, PAGE)
         fitting = bisect_right(
             lengths, room, key=lambda n: self.footprint(replace(job, context=n), cards, shares_ram).total
         )

@@ -8,10 +8,18 @@ from msgspec.structs import astuple
 
 from gputop_llm.core.shape import ModelShape, Weights, total
 
+PAGE = 256
+"""The engines allocate a cache in whole pages of this many tokens."""
+
+
+def whole_pages(tokens: int) -> int:
+    return -(-tokens // PAGE) * PAGE
+
 
 class Work(Struct, frozen=True):
     weight_bytes: float = 0
     kv_bytes: float = 0
+    """The cache read, and any recurrent state read and written."""
     matrix_flops: float = 0
     attention_flops: float = 0
 
@@ -62,6 +70,7 @@ class Part:
         self._expert_share = shape.expert_share
         self._attention = Counter(layer.attention for layer in chosen if layer.attention)
         self._kv_element_bytes = kv_element_bytes
+        self.state_bytes = sum(layer.state_bytes for layer in chosen)
 
     @property
     def stored_bytes(self) -> int:
@@ -69,17 +78,31 @@ class Part:
 
     @property
     def kv_elements_per_token(self) -> int:
-        return sum(attention.kv_elements * count for attention, count in self._attention.items())
+        return self.cached_elements(1)
 
-    def decode(self, context: float, steps: int = 1, batch: int = 1) -> Work:
-        """`steps` steps of `batch` streams, the first of which attends to `context` tokens."""
+    def cached_elements(self, tokens: int, chunk: int | None = None) -> int:
+        """The elements of one stream's cache for `tokens` tokens.
+
+        Give `chunk` for an engine that keeps, of a windowed layer, only the window and one such chunk.
+        """
+        elements = 0
+        for kind, count in self._attention.items():
+            kept = min(tokens, whole_pages(kind.window + chunk)) if kind.window and chunk else tokens
+            elements += count * kind.kv_elements * kept if kind.stores else 0
+        return elements
+
+    def decode(self, context: float, steps: int = 1, batch: int = 1, positions: float = 1) -> Work:
+        """`steps` steps of `batch` streams, the first of which attends to `context` tokens.
+
+        In a step each stream computes `positions` tokens: more than one when it verifies a draft.
+        """
         end = context + steps - 1
-        tokens = steps * batch
+        passes = steps * batch
         return Work(
-            steps * (self._layer_bytes(batch) + self._head.bytes),
-            tokens * self._kv_bytes(context, end),
-            tokens * (self._layer_flops() + 2 * self._head.matrix_parameters),
-            tokens * self._attention_flops(context, end),
+            steps * (self._layer_bytes(batch * positions) + self._head.bytes),
+            passes * self._kv_bytes(context, end),
+            passes * positions * (self._layer_flops() + 2 * self._head.matrix_parameters),
+            passes * positions * self._attention_flops(context, end),
         )
 
     def prefill(
@@ -100,7 +123,7 @@ class Part:
             batch * tokens * self._attention_flops(cached, cached + tokens),
         )
 
-    def _layer_bytes(self, tokens: int) -> float:
+    def _layer_bytes(self, tokens: float) -> float:
         # With uniform routing, this is the chance that at least one token picks a given expert.
         picked: float = 1 - (1 - self._expert_share) ** tokens
         return self._dense.bytes + self._routed.bytes * picked
@@ -109,10 +132,11 @@ class Part:
         return 2 * (self._dense.matrix_parameters + self._routed.matrix_parameters * self._expert_share)
 
     def _kv_bytes(self, start: float, end: float) -> float:
-        return self._kv_element_bytes * sum(
+        elements = sum(
             count * kind.kv_elements * _mean_span(start, end, kind.window)
             for kind, count in self._attention.items()
         )
+        return self._kv_element_bytes * elements + 2 * self.state_bytes
 
     def _attention_flops(self, start: float, end: float) -> float:
         return sum(
