@@ -1,9 +1,11 @@
 """Fetching from the Hugging Face hub, into its own cache. A model already there needs no network."""
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from huggingface_hub import constants
 
@@ -23,7 +25,12 @@ from gputop_llm.models.spec import (
 from gputop_llm.models.storage import Report, require_space
 
 TIMEOUT_S = 20
+PARALLEL_REQUESTS = 8
 _BRANCHES_TIMEOUT_S = 5
+_BUSY_STATUSES = (429, 502, 503, 504)
+_RETRY_WAITS_S = (1, 2, 4)
+_LONGEST_WAIT_S = 10
+_Answer = TypeVar("_Answer")
 Vet = Callable[[ModelFolder | None], object]
 """Raises if the model cannot run here, before its weights are downloaded. None stands for a GGUF file."""
 
@@ -50,6 +57,7 @@ def _is_whole_folder(snapshot: Path) -> bool:
 
 
 def cached(spec: HubSpec) -> Path | None:
+    """The model's GGUF file or folder, if all of it is in the cache."""
     snapshot = _snapshot(spec.repo, spec.revision)
     names = _names(snapshot)
     ggufs = match_gguf(names, spec.quant) if spec.quant else model_ggufs(names)
@@ -77,11 +85,77 @@ def cached_models() -> list[str]:
     return found
 
 
+def _busy_reply(error: BaseException) -> Any:
+    """The reply behind an error, if it says that the hub is too busy. A download's error wraps it."""
+    for each in (error, error.__cause__):
+        reply = getattr(each, "response", None)
+        if reply is not None and reply.status_code in _BUSY_STATUSES:
+            return reply
+    return None
+
+
+def _asked_wait_s(reply: Any) -> int:
+    """The seconds in a Retry-After header; 0 if there is none, or it is a date."""
+    seconds = reply.headers.get("Retry-After", "")
+    return int(seconds) if seconds.isdecimal() and len(seconds) < 10 else 0
+
+
+def retried_while_busy(ask: Callable[[], _Answer]) -> _Answer:
+    """Ask a few more times if the hub is busy, unless it wants a long wait. Downloads retry by themselves."""
+    for usual_wait_s in _RETRY_WAITS_S:
+        try:
+            return ask()
+        except OSError as error:  # The hub's HTTP errors are of this kind.
+            reply = _busy_reply(error)
+            if reply is None or _asked_wait_s(reply) > _LONGEST_WAIT_S:
+                raise
+            time.sleep(_asked_wait_s(reply) or usual_wait_s)
+    return ask()
+
+
+def _unlisted_size(spec: HubSpec, name: str) -> int:
+    """A file's size, by the reply to a request for its first byte; 0 if that does not tell it either."""
+    with open_start(spec, name, 1) as reply:
+        header = "Content-Range" if reply.status_code == 206 else "Content-Length"
+        size = reply.headers.get(header, "").rpartition("/")[2]
+    return int(size) if size.isdecimal() and len(size) < 20 else 0
+
+
+@contextmanager
+def open_start(spec: HubSpec, name: str, length: int) -> Iterator[Any]:
+    """The unread reply to a request for a file's first bytes. A mirror may send all of the file instead."""
+    from huggingface_hub import get_session, hf_hub_url
+    from huggingface_hub.utils import build_hf_headers, hf_raise_for_status  # type: ignore[attr-defined]
+
+    url = hf_hub_url(spec.repo, name, revision=spec.revision)
+    headers = build_hf_headers() | {"Range": f"bytes=0-{length - 1}", "Accept-Encoding": "identity"}
+    with get_session().stream("GET", url, headers=headers, follow_redirects=True, timeout=TIMEOUT_S) as reply:
+        if reply.status_code >= 400:
+            reply.read()
+        hf_raise_for_status(reply)
+        yield reply
+
+
 def model_files(spec: HubSpec) -> tuple[dict[str, int], bool]:
-    """The size of each file that the model needs, and whether they are the parts of a GGUF."""
+    """The size of each file that the model needs, and whether they are the parts of a GGUF.
+
+    Where a mirror lists no sizes, those of the weights are asked for. A size that stays unknown is 0.
+    """
+    from concurrent.futures import ThreadPoolExecutor
+
+    sizes, is_gguf = _listed_files(spec)
+    unsized = [name for name, size in sizes.items() if not size and name not in SETTINGS_FILES]
+    with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
+        found = pool.map(lambda name: retried_while_busy(partial(_unlisted_size, spec, name)), unsized)
+        return sizes | dict(zip(unsized, found, strict=True)), is_gguf
+
+
+def _listed_files(spec: HubSpec) -> tuple[dict[str, int], bool]:
     from huggingface_hub import HfApi
 
-    info = HfApi().model_info(spec.repo, revision=spec.revision, files_metadata=True, timeout=TIMEOUT_S)
+    info = retried_while_busy(
+        lambda: HfApi().model_info(spec.repo, revision=spec.revision, files_metadata=True, timeout=TIMEOUT_S)
+    )
     sizes = {file.rfilename: file.size or 0 for file in info.siblings or ()}
     names = list(sizes)
     weights = [name for name in names if name.endswith(".safetensors") and "/" not in name]
@@ -96,7 +170,7 @@ def model_files(spec: HubSpec) -> tuple[dict[str, int], bool]:
 
 
 def fetch(spec: HubSpec, report: Report, vet: Vet) -> Path:
-    """A GGUF file or a model folder."""
+    """The model's GGUF file or folder, downloaded if it is not in the cache."""
     if path := cached(spec):
         return path
     report(f"Looking up {spec.title}")
@@ -114,7 +188,7 @@ def fetch(spec: HubSpec, report: Report, vet: Vet) -> Path:
 
 
 def _branches(repo: str) -> list[str]:
-    """Not through `HfApi`, whose call has no timeout: a model in the cache must load on a dead network."""
+    """The branches other than main. `HfApi` has no timeout for this, and would hang on a dead network."""
     from huggingface_hub import get_session
     from huggingface_hub.utils import build_hf_headers, hf_raise_for_status  # type: ignore[attr-defined]
 
@@ -134,19 +208,18 @@ def with_exl2_branch(spec: LocalSpec | HubSpec) -> LocalSpec | HubSpec:
     bits = exl2_bits(spec.quant or "")
     if bits is None or isinstance(spec, LocalSpec):
         return spec
-    named = (HubSpec(spec.repo, branch, None) for branch in sorted(_names(_repo_cache(spec.repo) / "refs")))
-    if known := next(
-        (each for each in named if exl2_bits(each.revision or "") == bits and cached(each)), None
-    ):
-        return known
+    for branch in sorted(_names(_repo_cache(spec.repo) / "refs")):
+        if exl2_bits(branch) == bits and cached(HubSpec(spec.repo, branch, None)):
+            return HubSpec(spec.repo, branch, None)
     try:
         with explained(spec):
-            branches = _branches(spec.repo)
+            branches = retried_while_busy(partial(_branches, spec.repo))
     except Problem:
         # A mirror may not list branches, and a cached model needs no hub. The fetch explains any real fault.
         return spec
-    if branch := next((branch for branch in branches if exl2_bits(branch) == bits), None):
-        return HubSpec(spec.repo, branch, None)
+    for branch in branches:
+        if exl2_bits(branch) == bits:
+            return HubSpec(spec.repo, branch, None)
     if any(map(exl2_bits, branches)) and not _has_own_weights(spec):
         raise BadInput(
             f"{spec.repo} has no EXL2 branch of {bits:g} bits. Its branches: {', '.join(branches)}."
@@ -159,7 +232,7 @@ def _has_own_weights(spec: HubSpec) -> bool:
         return True
     with explained(spec):
         try:
-            return bool(model_files(spec))
+            return bool(_listed_files(spec))
         except BadInput:
             return False
 
@@ -203,8 +276,18 @@ def _download(spec: HubSpec, sizes: dict[str, int], names: list[str], report: Re
     return paths
 
 
+def _too_busy(spec: HubSpec, reply: Any) -> Problem:
+    wait_s = _asked_wait_s(reply)
+    when = f"in {wait_s:,} s" if wait_s else "in a minute"
+    more = "; `hf auth login` raises the hub's limit" if reply.status_code == 429 else ""
+    return Problem(
+        f"The hub is too busy to serve {spec.title} (HTTP {reply.status_code}). Try again {when}{more}."
+    )
+
+
 @contextmanager
 def explained(spec: HubSpec) -> Iterator[None]:
+    """Turn the errors of huggingface_hub into messages that name the cause and the fix."""
     from huggingface_hub import errors
 
     try:
@@ -220,12 +303,14 @@ def explained(spec: HubSpec) -> Iterator[None]:
             f"{spec.repo} is neither a local path nor a model on the hub. Check the spelling; "
             "for a private model, run `hf auth login`."
         ) from error
-    except errors.HfHubHTTPError as error:
-        raise Problem(
-            f"The hub refused {spec.title} (HTTP {error.response.status_code}). Check the name and your "
-            "access (`hf auth login`), or try again later."
-        ) from error
     except Exception as error:
+        if busy_reply := _busy_reply(error):
+            raise _too_busy(spec, busy_reply) from error
+        if isinstance(error, errors.HfHubHTTPError):
+            raise Problem(
+                f"The hub refused {spec.title} (HTTP {error.response.status_code}). "
+                "Check the name and your access (`hf auth login`), or try again later."
+            ) from error
         # The HTTP library differs between versions of huggingface_hub, so its errors are known by module.
         from_http = type(error).__module__.startswith(("httpx", "httpcore"))
         if not from_http and not isinstance(error, ConnectionError | errors.LocalEntryNotFoundError):

@@ -6,12 +6,17 @@ import subprocess
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 from urllib.parse import urlparse
 
 import pytest
+from huggingface_hub import constants
 
-from gputop_llm.core.errors import BadInput
+import gputop_llm
+from gputop_llm.core.errors import BadInput, Problem
 from gputop_llm.core.units import decimal
+from gputop_llm.models import hub as hub_module
+from gputop_llm.models.hub_headers import read_hub_headers
 from gputop_llm.models.spec import HubSpec, LocalSpec, choose_gguf, parse_spec
 from tests.engines.test_llamacpp import converted
 from tests.support import cli, cli_json, run, variant
@@ -32,6 +37,10 @@ class Hub(BaseHTTPRequestHandler):
     def do_GET(self):
         path = urlparse(self.path).path
         self.server.asked.append(path)
+        for ending, refusals in self.server.busy.items():
+            if path.endswith(ending) and refusals:
+                status, wait = refusals.pop(0)
+                return self.reply(b"", status, **({"Retry_After": wait} if wait else {}))
         _, name, *rest = path.removeprefix("/api/models").strip("/").split("/")
         branches = self.server.repos.get(name)
         if branches is None:
@@ -51,10 +60,17 @@ class Hub(BaseHTTPRequestHandler):
             siblings = [
                 {"rfilename": file, "size": self.server.claimed or len(data)} for file, data in files.items()
             ]
+            if not self.server.lists_sizes:
+                siblings = [{"rfilename": file} for file in files]
             return self.reply(
                 json.dumps({"id": f"acme/{name}", "sha": commit, "siblings": siblings}).encode()
             )
         data = files["/".join(rest[2:])]
+        if self.server.sends == "ranges" and "Range" in self.headers:
+            part = data[: int(self.headers["Range"].removeprefix("bytes=0-")) + 1]
+            return self.reply(part, 206, Content_Range=f"bytes 0-{len(part) - 1}/{len(data)}")
+        if self.server.sends == "no size":
+            return self.reply(data[:1], 206, Content_Range="bytes 0-0/*")
         return self.reply(data, X_Repo_Commit=commit, ETag=hashlib.sha256(data).hexdigest())
 
     do_HEAD = do_GET
@@ -64,13 +80,26 @@ class Hub(BaseHTTPRequestHandler):
 def hub(monkeypatch, tmp_path):
     server = ThreadingHTTPServer(("127.0.0.1", 0), Hub)
     server.repos, server.asked, server.claimed = {}, [], None
-    threading.Thread(target=server.serve_forever, daemon=True).start()
+    server.busy, server.lists_sizes, server.sends = {}, True, "whole files"
+    threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
     monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{server.server_port}")
     monkeypatch.setenv("HF_HOME", str(tmp_path / "hf"))
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
     yield server
     server.shutdown()
     server.server_close()
+
+
+@pytest.fixture
+def waits(hub, monkeypatch, tmp_path):
+    """Points this process at the stand-in hub too. The waits between retries are listed, not slept."""
+    endpoint, asked_for = f"http://127.0.0.1:{hub.server_port}", []
+    template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, endpoint)
+    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+    monkeypatch.setattr(constants, "ENDPOINT", endpoint)
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hf/hub"))
+    monkeypatch.setattr(hub_module, "time", SimpleNamespace(sleep=asked_for.append))
+    return asked_for
 
 
 def files_of(folder):
@@ -183,6 +212,61 @@ def test_a_missing_repository_a_gated_one_and_no_network(hub):
     hub.shutdown()
     hub.server_close()
     assert "Cannot reach" in run("acme/any", status=1)["error"]
+
+
+TINY = HubSpec("acme/tiny", None, None)
+
+
+@pytest.fixture(scope="module")
+def tiny_files(toy):
+    return {"gguf": {"tiny-Q4_0.gguf": converted(toy(), "Q4_0").read_bytes()}, "folder": files_of(toy())}
+
+
+@pytest.mark.parametrize("kind", ["gguf", "folder"])
+@pytest.mark.parametrize("sends", ["ranges", "whole files"])
+def test_a_mirror_that_lists_no_sizes_gives_the_same_fit(tiny_files, hub, waits, kind, sends):
+    hub.repos["tiny"] = {"main": tiny_files[kind]}
+    listed = gputop_llm.fit("acme/tiny", gpu="RTX 4090").to_dict()
+    hub.lists_sizes, hub.sends = False, sends
+    assert gputop_llm.fit("acme/tiny", gpu="RTX 4090").to_dict() == listed
+    name, data = max(tiny_files[kind].items(), key=lambda file: len(file[1]))
+    assert hub_module.model_files(TINY)[0][name] == len(data)
+
+
+def test_a_mirror_that_tells_no_size_at_all_is_named_as_the_cause(hub, waits):
+    hub.repos["tiny"], hub.lists_sizes, hub.sends = {"main": {"m.gguf": b"GGUF"}}, False, "no size"
+    with pytest.raises(Problem, match="does not tell the size"):
+        read_hub_headers(TINY)
+
+
+def test_a_busy_hub_is_asked_again_for_the_list_the_headers_and_the_branches(tiny_files, hub, waits):
+    hub.repos["tiny"] = {"main": tiny_files["gguf"], "4.0bpw": {}}
+    hub.busy = {"/tiny": [(429, 7), (503, None)], ".gguf": [(503, "tomorrow")], "/refs": [(429, 3)]}
+    assert read_hub_headers(TINY).tensors
+    assert hub_module.with_exl2_branch(parse_spec("acme/tiny:4bpw")).revision == "4.0bpw"
+    assert waits == [7, 2, 1, 3]
+
+
+@pytest.mark.parametrize(
+    ("refusal", "waited", "words"),
+    [
+        ((503, None), [1, 2, 4], "too busy to serve acme/tiny (HTTP 503). Try again in a minute."),
+        ((429, 300), [], "too busy to serve acme/tiny (HTTP 429). Try again in 300 s; `hf auth login`"),
+        ((418, None), [], "refused acme/tiny (HTTP 418)"),
+    ],
+)
+def test_a_hub_that_stays_busy_is_said_to_be_busy(hub, waits, refusal, waited, words):
+    hub.busy = {"/tiny": [refusal] * 9}
+    with pytest.raises(Problem) as raised:
+        read_hub_headers(TINY)
+    assert words in str(raised.value) and waits == waited
+
+
+def test_a_download_that_stays_refused_is_not_blamed_on_the_network(hub, waits, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.utils._http.time", SimpleNamespace(sleep=waits.append))
+    hub.repos["tiny"], hub.busy = {"main": {"m.gguf": b"x"}}, {".gguf": [(503, None)] * 99}
+    with pytest.raises(Problem, match="too busy"):
+        hub_module.fetch(TINY, lambda *args, **options: None, id)
 
 
 @pytest.mark.parametrize(
