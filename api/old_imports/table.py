@@ -62,6 +62,7 @@ MODULES = {
     "core.work": "core.roofline.work",
     "engines.checks": "engines.setup.checks",
     "engines.client": "engines.process.client",
+    "engines.exllamav2.toolchain": "engines.setup.toolchain",
     "engines.failures": "engines.process.failures",
     "engines.fit_check": "engines.local.fit_check",
     "engines.installing": "engines.setup.installing",
@@ -73,7 +74,7 @@ MODULES = {
     "engines.roofs": "engines.local.roofs",
     "engines.scoring": "engines.local.scoring",
     "engines.trials": "engines.local.trials",
-    "engines.worker": "engines.process.worker",
+    "engines.worker": "engines.worker",
     "models.chat": "models.templates.chat",
     "models.conversation": "models.templates.conversation",
     "models.convert": "models.conversion.gguf_writer",
@@ -213,7 +214,15 @@ NAMES = {
     "core.race_report": {"LEAST_NOISE": "core.comparison"},
     "core.silences": {"Silences": "core.folds.stale_readings:StaleReadings"},
     "core.sitting": {"Sitting": "core.folds.replay:ReplayState"},
+    "engines.choice": {"has_llama": "engines.llamacpp.plugin"},
     "engines.protocol": {"decode_event": "core.recording"},
+    "engines.servers.completions": {
+        "Ask": "engines.servers.dialect",
+        "MAX_CHUNK_BYTES": "engines.servers.streams",
+        "can_skip_cache": "old_imports.servers",
+    },
+    "engines.servers.counters": {"read_counters": "engines.servers.kinds"},
+    "engines.servers.kinds": {"Served": "engines.servers.dialect", "optional": "engines.servers.dialect"},
     "models.spec": {"QUANTS": "models.formats.ggml_types"},
 }
 """By old module and name: its module now, followed by `:name` if it was renamed."""
