@@ -9,6 +9,7 @@ import sys
 from gputop_llm.cli.output import EXIT_FAILED, EXIT_INTERRUPTED, EXIT_USAGE, print_json, say
 from gputop_llm.cli.parser import apply_settings
 from gputop_llm.core.errors import BadInput, LateProblem, Problem
+from gputop_llm.sensors.no_gpu import switch_gpus_off
 
 COMMANDS = (
     "run", "race", "bench", "compare", "fit", "replay", "gpus", "quantize", "cache", "doctor", "completion",
@@ -23,7 +24,10 @@ def _dispatch(argv: list[str]) -> int:
         parser = command.arguments()
         if not {"-h", "--help", "-V", "--version"} & set(rest):
             apply_settings(parser)
-        status: int = command.main(parser.parse_words(rest))
+        args = parser.parse_words(rest)
+        if args.no_gpu:
+            switch_gpus_off()
+        status: int = command.main(args)
     except Problem as problem:
         say(f"gputop-llm: {problem}")
         if "--json" in argv and problem.result is None and not isinstance(problem, LateProblem):

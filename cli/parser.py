@@ -19,6 +19,7 @@ class Parser(argparse.ArgumentParser):
         super().__init__(
             prog, None, description, epilog, formatter_class=formatter, add_help=add_help, allow_abbrev=False
         )
+        self.add_argument("--no-gpu", action="store_true", help="never touch a GPU or its driver")
 
     def error(self, message: str) -> NoReturn:
         # The rest of the line may be a key.

@@ -45,6 +45,10 @@ def no_real_gpu(drivers):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("LD_LIBRARY_PATH", str(drivers["new"]), prepend=os.pathsep)
         patch.setenv("CUDA_VISIBLE_DEVICES", "")
+        patch.setenv("GPUTOP_LLM_SYSFS", str(drivers["new"]))
+        patch.setenv("GPUTOP_LLM_DCGMI", "")
+        patch.delenv("GPUTOP_LLM_CUPTI", raising=False)
+        patch.delenv("GPUTOP_LLM_NO_GPU", raising=False)
         yield
 
 

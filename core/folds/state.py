@@ -202,7 +202,7 @@ class State:
         )
 
     def _drop_oldest_turns(self) -> None:
-        """Only those that no context could still hold, as when a server cuts the conversation by itself."""
+        """Drop the turns that no context could still hold, as when a server cuts the conversation itself."""
         room = _MOST_CHARACTERS_PER_TOKEN * (
             (self._model.known_context if self._model else None) or _LONG_CONTEXT
         )
@@ -215,7 +215,7 @@ class State:
                 return
 
     def _forget_turn(self) -> None:
-        """A prompt that never ran leaves the conversation as it was."""
+        """Take back a prompt that never ran, restoring the turn that it replaced."""
         self._turns[-1:] = [self._replaced] if self._replaced else []
 
     def _saw_traffic(self, traffic: ev.Traffic, model: ModelInfo) -> None:
