@@ -1,21 +1,21 @@
-"""The app: a few times a second at most, it has the screen in front show the latest snapshot."""
+"""The app, which tells the screen in front to show the latest snapshot, a few times a second at most."""
 
 import asyncio
 import contextlib
 from collections.abc import Callable
 from typing import ClassVar
 
-from textual.app import App
 from textual.binding import Binding, BindingType
 
 from gputop_llm.core.display import Display
+from gputop_llm.tui.internals.app_base import AppBase
 from gputop_llm.tui.look import THEME
 from gputop_llm.tui.screens.live import LiveScreen
 
 OnNextChange = Callable[[Callable[[], object]], None]
 
 
-class GputopApp(App[None]):
+class GputopApp(AppBase):
     CSS_PATH = "app.tcss"
     TITLE = "gputop-llm"
     ENABLE_COMMAND_PALETTE = False
@@ -29,7 +29,7 @@ class GputopApp(App[None]):
     def __init__(
         self, home: LiveScreen, display: Display | None = None, on_next_change: OnNextChange | None = None
     ) -> None:
-        """With `on_next_change`, a screen that only waits for news costs nothing between two."""
+        """With `on_next_change`, a screen that only waits for news is not drawn until the state changes."""
         self._look = display = display or Display()
         # Unless the theme is ANSI from the start, NO_COLOR gives greys on a painted background.
         super().__init__(ansi_color=None if display.colour else True)
@@ -44,20 +44,19 @@ class GputopApp(App[None]):
         if display.colour and display.light:
             from gputop_llm.tui.light import LightColours
 
-            self._filters.append(LightColours())
+            self.extra_filters = [LightColours()]
 
     def refresh_css(self, animate: bool = True) -> None:
-        """The theme never changes, and Textual would parse every style again before the first frame."""
+        """Do nothing: the theme never changes, and Textual would parse every style a second time."""
 
     def get_default_screen(self) -> LiveScreen:
         return self._home
 
     def on_mount(self) -> None:
-        if self._look.ascii and self._driver:
+        if self._look.ascii:
             from gputop_llm.reports.ascii import to_ascii
 
-            write = self._driver.write
-            vars(self._driver)["write"] = lambda data: write(to_ascii(data))
+            self.rewrite_output(to_ascii)
         self._ask_for_frame()
 
     def on_stirred(self) -> None:
@@ -70,16 +69,13 @@ class GputopApp(App[None]):
             )
 
     def _draw_frame(self) -> None:
+        self._frame, self._frame_t = None, asyncio.get_running_loop().time()
+        if self.is_running and self.screen_stack:
+            self.call_as_handler(self._show_and_wait)
+
+    def _show_and_wait(self) -> None:
+        self.show_latest()
         loop = asyncio.get_running_loop()
-        self._frame, self._frame_t = None, loop.time()
-        if not self.is_running or not self.screen_stack:
-            return
-        try:
-            with self._context():
-                self.show_latest()
-        except Exception as error:
-            self._handle_exception(error)
-            return
 
         def wake() -> None:
             with contextlib.suppress(RuntimeError):  # The app has ended.
@@ -94,13 +90,6 @@ class GputopApp(App[None]):
         screen = self.screen_stack[-1] if self.screen_stack else None
         if isinstance(screen, LiveScreen) and screen.is_mounted:
             screen.tick()
-
-    def _fatal_error(self) -> None:
-        """Textual's own report lists every local variable, and a key or a prompt may be among them."""
-        from rich.traceback import Traceback
-
-        self._exit_renderables.append(Traceback(show_locals=False, width=None))
-        self._close_messages_no_wait()
 
     def action_redraw(self) -> None:
         self.refresh(layout=True)

@@ -23,21 +23,19 @@ from gputop_llm.tui.widgets.panel import Drawing, Panel
 _STEP_S = 5
 
 
+def _state_word(playback: Playback) -> str:
+    if playback.seeking:
+        return "seeking"
+    if playback.position_s >= playback.length_s:
+        return "end"
+    return "paused" if playback.paused else f"{playback.speed:.3g}x"
+
+
 def replay_bar(playback: Playback, width: int, height: int) -> Drawing:
-    ended = playback.position_s >= playback.length_s
-    state = (
-        "seeking"
-        if playback.seeking
-        else "end"
-        if ended
-        else "paused"
-        if playback.paused
-        else f"{playback.speed:.3g}x"
-    )
     left = Text.assemble(
         (" REPLAY ", f"bold reverse {look.COLOURS['overhead']}"),
         f" {clock(playback.position_s)}/{clock(playback.length_s)} ",
-        (f"{state:<7}", "bold"),
+        (f"{_state_word(playback):<7}", "bold"),
     )
     notes = Text(one_line(", ".join(playback.notes)), f"bold {look.BAD}")
     date = look.muted(one_line(playback.date.replace("T", " ").replace("Z", " UTC")))

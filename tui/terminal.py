@@ -1,7 +1,6 @@
 """Running the app on a real terminal, which can send stray bytes, stall, or go away."""
 
 import asyncio
-import codecs
 import gc
 import os
 import select
@@ -9,14 +8,12 @@ import signal
 import threading
 import time
 from collections.abc import Callable
-from functools import partial
 from typing import Literal
-
-from textual.drivers import linux_driver
 
 from gputop_llm.core.display import Display
 from gputop_llm.tui.app import GputopApp
 from gputop_llm.tui.controller import BenchController, Controller, Player, RaceController
+from gputop_llm.tui.internals.app_base import tolerate_invalid_input
 
 _HANG_UP_GRACE_S = 1.5
 _EXIT_HUNG_UP = 130
@@ -24,7 +21,7 @@ Ending = Literal["quit", "signal", "crash"]
 
 
 def _leave_when_hung_up() -> None:
-    """With its terminal gone, the event loop can block for ever on a write. The worker ends with us."""
+    """End the process once its terminal is gone, since the event loop may then block for ever on a write."""
     poller = select.poll()
     poller.register(2, 0)  # Hang-ups and errors are always reported.
     poller.poll()
@@ -61,10 +58,7 @@ def show_replay(player: Player, display: Display) -> Ending:
 
 
 def _show(make_app: Callable[[], GputopApp]) -> Ending:
-    # One byte that is not UTF-8 would crash Textual's input thread, and it has no option for this.
-    vars(linux_driver)["getincrementaldecoder"] = lambda name: partial(
-        codecs.getincrementaldecoder(name), "replace"
-    )
+    tolerate_invalid_input()
     threading.Thread(target=_leave_when_hung_up, name="hang-up watch", daemon=True).start()
 
     app, signalled = make_app(), threading.Event()
@@ -82,4 +76,6 @@ def _show(make_app: Callable[[], GputopApp]) -> Ending:
     gc.freeze()  # The imports never die, and need not be searched for cycles for a month.
     gc.enable()
     asyncio.run(run())
-    return "signal" if signalled.is_set() else "crash" if app.return_code else "quit"
+    if signalled.is_set():
+        return "signal"
+    return "crash" if app.return_code else "quit"

@@ -75,14 +75,14 @@ class History:
         self.points.append(Point(sample.t, tok_s, bound, use, memory, power))
 
     def relabel_since(self, t: float, bound: Bound) -> None:
-        """A prefill's verdict is known only when it ends."""
+        """Give the points after `t` this verdict, since a prefill's is known only when it ends."""
         for back in range(1, len(self.points) + 1):
             if self.points[-back].t <= t:
                 return
             self.points[-back] = replace(self.points[-back], bound=bound)
 
     def _rescope(self, scope: Scope) -> None:
-        """A line never joins readings of two different things."""
+        """Switch to this scope, blanking the series that would otherwise join two different things."""
         if scope.devices != self.scope.devices:
             kept = [Point(p.t, p.tok_s, p.bound, None, None, None) for p in self.points]
             self.points = deque(kept, maxlen=POINTS)

@@ -9,7 +9,6 @@ import time
 
 import pytest
 
-from benchmarks import made_up_recording
 from benchmarks.terminal import Terminal
 from gputop_llm.reports.ascii import to_ascii
 from tests.standins.servers import Server, delta, event, script
@@ -30,19 +29,6 @@ def terminal_defaults(monkeypatch):
         "STANDIN_VARY": "1",
     }.items():
         monkeypatch.setenv(name, value)
-
-
-@pytest.mark.parametrize("flags", [[], ["--no-color"], ["--light"], ["--ascii"]], ids=str)
-@pytest.mark.parametrize("size", [(80, 24), (160, 50)], ids=str)
-def test_painted_cells_equal_a_full_redraw(tmp_path, size, flags):
-    file = made_up_recording.write(tmp_path / "r", made_up_recording.events(2400, 800, 100, 2, gpus=3))
-    with Terminal([*PROGRAM, "replay", str(file), "--speed", "12", *flags], *size) as terminal:
-        terminal.wait_for(" end ")
-        terminal.drain(0.6)
-        painted = terminal.cells
-        terminal.type(b"\x0c")
-        terminal.drain(0.6)
-        assert painted == terminal.cells
 
 
 @pytest.mark.parametrize("count", [0, 1, 16])

@@ -2,7 +2,7 @@
 
 Textual repaints by whole lines, through layers that cost more than everything else a monitor does. While
 nothing can cover a panel, this writes the few cells that differ, and only tells Textual to forget its copy.
-Every use of Textual's private parts is here, and a test compares the result with a full redraw.
+If a private part that this needs is missing, `may_paint` is false and Textual draws the panel itself.
 """
 
 import re
@@ -16,6 +16,7 @@ from textual.content import Content
 from textual.geometry import Region
 from textual.widget import Widget
 
+from gputop_llm.tui.internals.app_base import has_parts
 from gputop_llm.tui.look import Spans
 
 # Repeating this many unchanged cells is shorter than moving the cursor past them.
@@ -47,22 +48,26 @@ class Painter:
     @property
     def may_paint(self) -> bool:
         widget, app = self._widget, self._widget.app
-        uncovered = (
-            widget.screen is app.screen and not app._notifications and not widget.screen._layout_required
-        )
-        return bool(
-            uncovered
-            and app._driver
-            and not app.is_headless
-            and app.screen.region.contains_region(widget.region)
+        if app.is_headless or not self._has_private_parts():
+            return False
+        is_covered = widget.screen is not app.screen or app._notifications or widget.screen._layout_required
+        return bool(app._driver and not is_covered and app.screen.region.contains_region(widget.region))
+
+    def _has_private_parts(self) -> bool:
+        widget = self._widget
+        return (
+            has_parts(widget.app, "_driver", "_notifications")
+            and has_parts(widget.screen, "_layout_required")
+            and has_parts(widget, "_styles_cache", "_border_title")
+            and has_parts(widget._styles_cache, "clear")
         )
 
     def forget(self) -> None:
-        """After Textual has drawn the panel by itself."""
+        """Drop what is known of the title row, after Textual has drawn the panel by itself."""
         self._top_row = None
 
     def row(self, x: int, y: int, width: int, old: Spans, new: Spans) -> bool:
-        """False if wide or combining characters make cells and characters differ."""
+        """Queue the cells that differ. Return False instead if some are wide or combining characters."""
         if (
             len(old) == len(new) == 1
             and (old[0][0] + new[0][0]).isascii()
@@ -123,13 +128,12 @@ class Painter:
         self._out, self._style = [], None
 
     def _code(self, name: str | Style) -> str:
-        """Through the app's filters, as Textual's own output goes. A border's style has been through them."""
+        """The escape sequence for a style, after the filters that Textual's own output goes through."""
         widget = self._widget
         segments = [Segment("x", widget.rich_style + (Style.parse(name) if isinstance(name, str) else name))]
-        for line_filter in widget.app._filters if isinstance(name, str) else ():
-            segments = (
-                line_filter.apply(segments, widget.background_colors[1]) if line_filter.enabled else segments
-            )
+        if isinstance(name, str):  # A border's Style has been through the filters already.
+            for line_filter in widget.get_line_filters():
+                segments = line_filter.apply(segments, widget.background_colors[1])
         system = COLOR_SYSTEMS.get(widget.app.console.color_system or "", ColorSystem.STANDARD)
         self._codes[name] = (
             _RESET + (segments[0].style or Style()).render("x", color_system=system).partition("x")[0]

@@ -17,16 +17,15 @@ def _column(left: int, right: int, height: int) -> str:
     return "".join(chr(0x2800 + code) if code else " " for code in codes)[::-1]
 
 
+def _lit_steps(value: float | None, top: float, most: int) -> int:
+    if value is None or not math.isfinite(value):
+        return 0
+    return most if value >= top else 1 + int(max(0, value) / top * most)
+
+
 def filled(values: Sequence[float | None], height: int, top: float) -> list[str]:
     """Rows for an even number of values. Zero is one dot, and a missing value none."""
     most = 4 * height
-    dots = [
-        0
-        if value is None or not math.isfinite(value)
-        else most
-        if value >= top
-        else 1 + int(max(0, value) / top * most)
-        for value in values
-    ]
+    dots = [_lit_steps(value, top, most) for value in values]
     cells = "".join([_column(left, right, height) for left, right in zip(dots[::2], dots[1::2], strict=True)])
     return [cells[row::height] for row in range(height)]

@@ -1,4 +1,4 @@
-"""This sitting's runs, newest first."""
+"""The runs since the program started, newest first."""
 
 from rich.text import Text
 

@@ -87,7 +87,7 @@ class Dashboard(LiveScreen):
             "f5,e", "explain", "explain", key_display="f5", tooltip="Show the arithmetic behind the verdicts"
         ),
         Binding("f6,p", "probe", "probe", show=False, tooltip="Test the decode verdict by experiment"),
-        Binding("f7,l", "runs", "runs", show=False, tooltip="List this sitting's runs"),
+        Binding("f7,l", "runs", "runs", show=False, tooltip="List the runs so far"),
         Binding(
             "f8,g",
             "devices",

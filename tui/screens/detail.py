@@ -26,7 +26,7 @@ class Detail(LiveScreen, Generic[Shown]):
         yield from self.bottom_rows()
 
     def _sized(self, draw: Draw[Shown]) -> Draw[Shown]:
-        """These panels are as tall as their drawings, so a drawing gets its share of the screen instead."""
+        """Give a drawing its share of the screen as its height, since its panel has no height of its own."""
 
         def sized(shown: Shown, width: int, _: int) -> Drawing:
             room = self.app.size.height - 3

@@ -15,7 +15,7 @@ from gputop_llm.tui.widgets.key_bar import KeyBar
 
 
 class Stirred(Message):
-    """Another screen is in front."""
+    """Tells the app that the screen in front has changed, and needs a frame."""
 
 
 class LiveScreen(Screen[None]):
@@ -64,7 +64,7 @@ class LiveScreen(Screen[None]):
     on_screen_suspend = on_screen_resume
 
     def set_flags(self, **flags: bool) -> None:
-        """As CSS classes, all at once: each change restyles the whole screen."""
+        """Turn CSS classes on and off in one step, since each change restyles the whole screen."""
         named = {name.replace("_", "-"): on for name, on in flags.items()}
         classes = {name for name in self.classes | named.keys() if named.get(name, True)}
         if classes != self.classes:

@@ -9,7 +9,7 @@ Keys = list[tuple[str, str]]
 
 
 def key_line(keys: Keys, width: int, height: int) -> Drawing:
-    """The last keys go first on a narrow screen, but never help or quit, which lead to the rest."""
+    """Draw the keys that fit, dropping from the end. Help and quit always stay."""
     last = sorted((key for key in keys if key[1] in ("help", "quit")), key=lambda key: key[1])
     shown = [key for key in keys if key not in last]
     while shown and sum(len(key) + len(word) + 3 for key, word in (*shown, *last)) - 2 > width:

@@ -55,8 +55,8 @@ class PromptBox(OrderedInput):
         self.value = [*self._history, self._draft][self._position]
         self.cursor_position = len(self.value)
 
-    def _on_paste(self, event: events.Paste) -> None:
-        """Input would keep the first line and drop the rest."""
+    def on_paste(self, event: events.Paste) -> None:
+        """Insert every pasted line, where Input would keep only the first."""
         self.replace(_as_line(event.text), *self.selection)
         event.prevent_default()
         event.stop()

@@ -23,7 +23,7 @@ class _WrappedTurn:
         self._prompt.feed(f"> {prompt[:_PROMPT_SHOWN]}{cut}")
 
     def grow_to(self, turn: Turn) -> bool:
-        """False if that is another turn."""
+        """Wrap the text that the turn has gained. Return False if it is not a continuation of ours."""
         old = self._turn
         if turn is not old:
             grown = turn.answer.startswith(old.answer) and turn.reasoning.startswith(old.reasoning)
@@ -35,7 +35,7 @@ class _WrappedTurn:
         return True
 
     def blocks(self) -> list[tuple[list[str], str]]:
-        """Rows, and their style."""
+        """The rows of the prompt, the reasoning and the answer, each with their style."""
         blocks = [(self._prompt.lines, f"bold {ACCENT}")]
         if self._turn.reasoning:
             blocks += [(["reasoning:"], _LABEL), (self._reasoning.lines, f"italic {MUTED}")]

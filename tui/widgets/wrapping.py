@@ -33,7 +33,8 @@ class Wrapper:
                 self.lines.append(line)
                 line = ""
             line += word
-            if cell_len(bare := line.rstrip(" ")) > self._width:
+            bare = line.rstrip(" ")
+            if cell_len(bare) > self._width:
                 *full, rest = chop_cells(bare, self._width)
                 self.lines += full
                 line = rest + line[len(bare) :]
