@@ -2,16 +2,20 @@
 
 import argparse
 import gc
+import sys
 
 from gputop_llm.cli.output import EXIT_FAILED, print_result, say
-from gputop_llm.cli.parser import Parser, add_json
-from gputop_llm.requests.access import METRICS_KEY_VARIABLE
+from gputop_llm.cli.parser import Parser, add_json, argument_type
+from gputop_llm.requests.access import AUTH_FILE_HELP, METRICS_KEY_VARIABLE
+from gputop_llm.requests.gpus import gpu_count, gpu_numbers, memory_size
 
 _EPILOG = """\
-"busy" is the time with any kernel running. "SM" is true SM activity, which Hopper and newer report.
+"busy" is the time with any kernel running. "SM" is true SM activity; before Hopper it
+needs DCGM or CUPTI (see `gputop-llm doctor`). "mem" is the memory controller's load.
 
 examples:
   gputop-llm gpus --json
+  gpus=$(gputop-llm gpus --pick 2 --min-free 20GiB) && CUDA_VISIBLE_DEVICES=$gpus ./train
   gputop-llm gpus --dcgm node1 --dcgm node2
 """
 
@@ -22,11 +26,17 @@ def add_fleet(parser: Parser, ca_file: bool = False) -> None:
     add("--prometheus", action="append", default=[], metavar="URL", help="a Prometheus that scrapes them")
     if ca_file:
         add("--ca-file", metavar="PEM", help="trust this certificate authority, for https")
+        add("--auth-file", metavar="FILE", help=AUTH_FILE_HELP)
 
 
 def arguments() -> Parser:
     parser = Parser("gputop-llm gpus", "Print one report of every GPU and the host.", _EPILOG)
     add_json(parser)
+    add = parser.add_argument
+    add("--full", action="store_true", help="print every reading, as a pipe gets it, not a table")
+    add("--only", type=argument_type(gpu_numbers), metavar="N,N", help="only the GPUs with these numbers")
+    add("--pick", type=argument_type(gpu_count), metavar="N", help="print the UUIDs of the N freest GPUs")
+    add("--min-free", type=argument_type(memory_size), metavar="SIZE", help="with --pick: such as 20GiB")
     add_fleet(parser, ca_file=True)
     return parser
 
@@ -39,7 +49,10 @@ def main(args: argparse.Namespace) -> int:
         prime()  # Activity needs two samples some way apart, so the other imports come between them.
     from gputop_llm.calls.gpus import gpus
 
-    result = gpus(dcgm=args.dcgm, prometheus=args.prometheus, ca_file=args.ca_file)
+    given = vars(args)
+    names = ("dcgm", "prometheus", "ca_file", "auth_file", "only", "pick", "min_free")
+    keywords = {name: given[name] for name in names if name in given}
+    result = gpus(**keywords, full=given.get("full") or not sys.stdout.isatty())
     print_result(result, args.json)
     if result.error:
         say(f"gputop-llm: {result.error}")

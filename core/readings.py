@@ -1,22 +1,54 @@
 """One look at the hardware. Every reading may be absent, and absent is None."""
 
+import re
 from collections.abc import Iterable
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from gputop_llm.core.model import Rates
-from gputop_llm.core.roofline.verdict import Verdict, from_counters
+from gputop_llm.core.roofline.verdict import Bound, Verdict, from_counters
 
 # Below this share of active SMs a GPU is idle, and an idle GPU has no verdict.
 IDLE_SM_PCT = 3.0
+# From this load of the memory controller on, memory is taken to be the limit.
+MEMORY_HINT_PCT = 50.0
+_BRAND = re.compile(
+    r"^(NVIDIA (GeForce )?|GeForce |AMD Radeon (?=RX)|AMD Instinct |AMD (?=Radeon)|Intel (?=Arc))"
+)
 
 
-class GpuProcess(Struct, frozen=True):
+def hinted_bound(memory_load_pct: float | None) -> Bound:
+    """A high load points at memory. A low one cannot tell compute from overhead, so it points nowhere."""
+    return "memory" if memory_load_pct is not None and memory_load_pct >= MEMORY_HINT_PCT else "unknown"
+
+
+class InferenceServer(Struct, frozen=True):
+    """The server that a process is, or works for."""
+
+    kind: str
+    pid: int
+    address: str
+    """host:port"""
+    model: str | None = None
+
+
+class GpuProcess(Struct, frozen=True, omit_defaults=True):
     pid: int
     name: str | None
     user: str | None
     memory_bytes: int | None
     graphics: bool = False
+    command: str | None = None
+    """One printable line, with whatever looks like a secret masked."""
+    cpu_pct: float | None = None
+    """Of one core."""
+    age_s: float | None = None
+    gpu_pct: float | None = None
+    """The share of the time in which this GPU ran its work."""
+    server: InferenceServer | None = None
+    start_mark: float | None = None
+    """Tells this process from a later one with the same PID."""
 
 
 class Gpu(Struct, frozen=True, omit_defaults=True):
@@ -55,6 +87,47 @@ class Gpu(Struct, frozen=True, omit_defaults=True):
     nvlink_rx_bytes_s: float | None = None
     processes: tuple[GpuProcess, ...] | None = None
     nominal: Rates = Rates()
+    vendor: str = "NVIDIA"
+    memory_free_bytes: int | None = None
+    """What can still be allocated: the total, less what is used and what the driver reserves."""
+    memory_busy_pct: float | None = None
+    """Time with memory being read or written, at its present clock. Not a share of the peak bandwidth."""
+    sm_source: str | None = None
+    """Where SM, tensor and DRAM activity come from: `GPM`, `DCGM` or `CUPTI`."""
+    sm_missing: str | None = None
+    """Why there is no such source."""
+    processes_note: str | None = None
+    """Why the list of processes may leave some out."""
+
+    @property
+    def free_bytes(self) -> int | None:
+        """For a source that reports no free memory, the total less what is used."""
+        if self.memory_free_bytes is not None:
+            return self.memory_free_bytes
+        if self.memory_total_bytes is None or self.memory_used_bytes is None:
+            return None
+        return max(0, self.memory_total_bytes - self.memory_used_bytes)
+
+    @property
+    def memory_load_pct(self) -> float | None:
+        """`memory_busy_pct` as at the top memory clock, since an idle card at a low clock can read 23%."""
+        if self.memory_busy_pct is None or self.memory_clock_mhz is None or not self.memory_clock_max_mhz:
+            return None
+        return self.memory_busy_pct * self.memory_clock_mhz / self.memory_clock_max_mhz
+
+    @property
+    def bound_hint(self) -> Bound:
+        """What the memory controller's load suggests, for a GPU without counters."""
+        return hinted_bound(self.memory_load_pct) if self.dram_pct is None else "unknown"
+
+    def without_commands(self) -> "Gpu":
+        """Drop the command lines and all that was read from them, which nothing may store."""
+        if not any(each.command or each.server or each.start_mark for each in self.processes or ()):
+            return self
+        stripped = (
+            replace(each, command=None, server=None, start_mark=None) for each in self.processes or ()
+        )
+        return replace(self, processes=tuple(stripped))
 
     @property
     def label(self) -> str:
@@ -62,7 +135,7 @@ class Gpu(Struct, frozen=True, omit_defaults=True):
 
     @property
     def short_name(self) -> str:
-        return (self.name or "GPU").removeprefix("NVIDIA ").removeprefix("GeForce ")
+        return _BRAND.sub("", self.name or "GPU")
 
     @property
     def math_pct(self) -> float | None:
@@ -102,6 +175,14 @@ class Host(Struct, frozen=True):
     worker_cpu_pct: float | None = None
     """Of one core."""
     worker_memory_bytes: int | None = None
+    hostname: str | None = None
+    driver_version: str | None = None
+    cuda_version: str | None = None
+    """The newest CUDA that the NVIDIA driver supports."""
+
+
+def cuda_gpus(gpus: Iterable[Gpu]) -> tuple[Gpu, ...]:
+    return tuple(gpu for gpu in gpus if gpu.vendor == "NVIDIA")
 
 
 def sum_of_all(values: Iterable[float | None]) -> float | None:

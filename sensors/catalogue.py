@@ -3,7 +3,7 @@
 import csv
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from gputop_llm.core.fit.cards import Card
 from gputop_llm.core.model import Rates
@@ -12,6 +12,7 @@ from gputop_llm.core.units import GIB
 
 # ECC and the driver take up to 7% of the advertised memory; a sister model differs by more.
 _MEMORY_TOLERANCE = 0.1
+_PCI_FIGURES = {"vram_gb": GIB, "bandwidth_gb_s": 1e9, "fp16_tflops": 1e12}
 
 
 # The table's numeric columns: the Card field of each, and the factor to its unit; None for a count.
@@ -46,10 +47,40 @@ def _card(row: dict[str, str]) -> Card:
     )
 
 
+def _rows(name: str) -> list[dict[str, str]]:
+    with Path(__file__).with_name(name).open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
+
+
 @cache
 def cards() -> list[Card]:
-    with Path(__file__).with_name("devices.csv").open(encoding="utf-8", newline="") as file:
-        return list(map(_card, csv.DictReader(file)))
+    return list(map(_card, _rows("devices.csv")))
+
+
+def card_named(name: str) -> Card | None:
+    return next((card for card in cards() if card.name == name), None)
+
+
+class PciModel(NamedTuple):
+    """What the system sees as one GPU. On a board with several dies, that is one of them."""
+
+    name: str
+    rates: Rates
+    memory_bytes: int | None
+    dies: int
+
+
+def find_pci_model(pci_id: str, revision: str) -> PciModel | None:
+    """Sister models share an id and differ in revision. A row names its card in the device table, or has
+    figures of its own."""
+    for row in _rows("pci_ids.csv"):
+        if row["pci_id"] == pci_id and row["revision"] in ("", revision):
+            dies, card = int(row["dies"]), card_named(row["card"])
+            own = [float(row[column] or 0) * unit for column, unit in _PCI_FIGURES.items()]
+            memory, bandwidth, compute = (card.memory_bytes, card.bandwidth, card.fp16) if card else own
+            rates = Rates((bandwidth or 0) / dies or None, (compute or 0) / dies or None)
+            return PciModel(row["name"], rates, int(memory / dies) or None, dies)
+    return None
 
 
 def find_card(nvml_name: str | None, memory_bytes: int | None) -> Card | None:

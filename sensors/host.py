@@ -5,27 +5,36 @@ import os
 import platform
 import re
 import time
+from functools import cache
 from pathlib import Path
 
 import psutil
 
 from gputop_llm.core.readings import Host
+from gputop_llm.core.text import one_line
+from gputop_llm.sensors.sysfs import read_text, sysfs_root
 
 POWERCAP = Path("/sys/class/powercap")
 # Past this, more threads only queue for the same memory.
 _MOST_THREADS = 32
 
 
-def _read(path: Path) -> str:
+@cache
+def _mac_setting(name: str) -> str:
+    """A value from macOS's `sysctl`; empty on any other system."""
+    if platform.system() != "Darwin":
+        return ""
+    import subprocess
+
     try:
-        return path.read_text().strip()
-    except (OSError, UnicodeDecodeError):
+        return subprocess.run(["sysctl", "-n", name], capture_output=True, text=True).stdout.strip()
+    except OSError:
         return ""
 
 
 def cpu_name() -> str:
-    match = re.search(r"^model name\s*:\s*(.+)$", _read(Path("/proc/cpuinfo")), re.MULTILINE)
-    name = match[1] if match else platform.machine() or "CPU"
+    match = re.search(r"^model name\s*:\s*(.+)$", read_text(Path("/proc/cpuinfo")), re.MULTILINE)
+    name = match[1] if match else _mac_setting("machdep.cpu.brand_string") or platform.machine() or "CPU"
     return " ".join(re.sub(r"\((R|TM)\)|\bCPU\b|\d+-Core|Processor|@.*", "", name).split()) or name
 
 
@@ -34,7 +43,10 @@ def default_threads() -> int:
     logical = os.cpu_count() or 1
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else logical
     cores = math.ceil(allowed * (psutil.cpu_count(logical=False) or logical) / logical)
-    quota, _, period = _read(Path("/sys/fs/cgroup/cpu.max")).partition(" ")
+    fast_cores = _mac_setting("hw.perflevel0.physicalcpu")
+    if fast_cores.isdigit():
+        cores = int(fast_cores)  # Every step would wait for the efficiency cores.
+    quota, _, period = read_text(Path("/sys/fs/cgroup/cpu.max")).partition(" ")
     if quota.isdigit() and period.isdigit():
         cores = min(cores, int(quota) // int(period))
     return max(1, min(cores - 1, _MOST_THREADS))
@@ -45,13 +57,15 @@ class PackagePower:
 
     def __init__(self, root: Path = POWERCAP) -> None:
         zones = (
-            zone for zone in sorted(root.glob("intel-rapl:*")) if _read(zone / "name").startswith("package")
+            zone
+            for zone in sorted(root.glob("intel-rapl:*"))
+            if read_text(zone / "name").startswith("package")
         )
-        self._counters = [zone / "energy_uj" for zone in zones if _read(zone / "energy_uj")]
+        self._counters = [zone / "energy_uj" for zone in zones if read_text(zone / "energy_uj")]
         self._last: tuple[float, list[int]] | None = None
 
     def read(self, now: float) -> float | None:
-        texts = [_read(counter) for counter in self._counters]
+        texts = [read_text(counter) for counter in self._counters]
         if not texts or not all(map(str.isdigit, texts)):
             return None
         last, self._last = self._last, (now, [int(text) for text in texts])
@@ -64,7 +78,8 @@ class PackagePower:
 class HostSensor:
     def __init__(self) -> None:
         self._name = cpu_name()
-        self._power = PackagePower()
+        self._hostname = one_line(platform.node()) or None
+        self._power = PackagePower(sysfs_root() / "class/powercap")
         self._worker: psutil.Process | None = None
         self._primed = False
 
@@ -83,6 +98,7 @@ class HostSensor:
             power_w=self._power.read(time.monotonic()),
             worker_cpu_pct=worker_cpu,
             worker_memory_bytes=worker_memory,
+            hostname=self._hostname,
         )
 
     def _read_worker(self, pid: int | None) -> tuple[float | None, int | None, int]:

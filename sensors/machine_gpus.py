@@ -5,38 +5,54 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from gputop_llm.core.readings import Gpu
+from gputop_llm.sensors.apple import AppleIoreg
+from gputop_llm.sensors.drm.sources import AmdSysfs, IntelSysfs
+from gputop_llm.sensors.no_gpu import NO_GPU_REASON, gpus_are_off
 from gputop_llm.sensors.nvidia.nvml import Nvml
+from gputop_llm.sensors.processes import ProcessTable
 from gputop_llm.sensors.source import START_TIMEOUT_S, GpuSource
 
-SOURCES: list[type[GpuSource]] = [Nvml]
+SOURCES: list[type[GpuSource]] = [Nvml, AmdSysfs, IntelSysfs, AppleIoreg]
 """GPUs are numbered in this order, so NVIDIA's keep the numbers that nvidia-smi gives them."""
 
 
 class MachineGpus:
     """Reads every source as one. Use it in a `with` block."""
 
-    def __init__(self, start_timeout_s: float = START_TIMEOUT_S) -> None:
-        self._sources = [source(start_timeout_s) for source in SOURCES]
+    def __init__(self, start_timeout_s: float = START_TIMEOUT_S, no_gpu: bool = False) -> None:
+        self._sources = [] if no_gpu or gpus_are_off() else [source(start_timeout_s) for source in SOURCES]
+        self._processes = ProcessTable()
+
+    def use_profilers(self) -> None:
+        """From now on, also read SM activity through DCGM or CUPTI, which need processes of their own."""
+        for source in self._sources:
+            source.use_profilers()
+
+    def profilers_are_starting(self) -> bool:
+        return any(source.profilers_are_starting() for source in self._sources)
 
     def read(self) -> tuple[Gpu, ...]:
-        return self._numbered(GpuSource.read)
+        return self._processes.describe(self._numbered(lambda source: source.read()))
 
     def identities(self) -> tuple[Gpu, ...]:
         """What never changes, without the cost of a reading."""
-        return self._numbered(GpuSource.identities)
+        return self._numbered(lambda source: source.identities())
 
     def _numbered(self, ask: Callable[[GpuSource], tuple[Gpu, ...]]) -> tuple[Gpu, ...]:
         gpus: list[Gpu] = []
         for source in self._sources:
             first = gpus[-1].index + 1 if gpus else 0
-            gpus += (replace(gpu, index=first + gpu.index) for gpu in ask(source))
+            gpus += (replace(gpu, index=first + gpu.index) if first else gpu for gpu in ask(source))
         return tuple(gpus)
 
     @property
     def no_gpu_reason(self) -> str | None:
         if any(source.devices for source in self._sources):
             return None
-        return "; ".join(filter(None, (source.no_gpu_reason for source in self._sources)))
+        if not self._sources:
+            return NO_GPU_REASON
+        reasons = dict.fromkeys(source.no_gpu_reason for source in self._sources)
+        return "; ".join(filter(None, reasons)) or "no driver lists one"
 
     @property
     def due_t(self) -> float:
@@ -46,6 +62,9 @@ class MachineGpus:
     def driver_version(self) -> str | None:
         """The version of the first driver that has a GPU."""
         return next((source.driver_version() for source in self._sources if source.devices), None)
+
+    def cuda_version(self) -> str | None:
+        return next(filter(None, (source.cuda_version() for source in self._sources if source.devices)), None)
 
     def __enter__(self) -> "MachineGpus":
         return self

@@ -5,9 +5,25 @@ import os
 from msgspec.structs import replace
 
 from gputop_llm.core.fit.cards import Card
-from gputop_llm.sensors.catalogue import find_card
+from gputop_llm.core.readings import Gpu
+from gputop_llm.sensors.catalogue import card_named, find_card
 from gputop_llm.sensors.host import cpu_name
 from gputop_llm.sensors.machine_gpus import MachineGpus
+
+
+def _as_card(gpu: Gpu, total: int) -> Card:
+    if gpu.vendor == "NVIDIA":
+        unlisted = Card(gpu.short_name, total, gpu.nominal.bandwidth, tdp_w=gpu.power_limit_w)
+        return replace(find_card(gpu.name, total) or unlisted, reported_bytes=total)
+    memory = "unified" if gpu.unified_memory else "GDDR"
+    unlisted = Card(gpu.short_name, total, None, vendor=gpu.vendor, memory=memory)
+    known = card_named(gpu.short_name.removeprefix("Apple ")) or unlisted
+    # The GPU's own roofs, since one die of an MI250 has half of the table's.
+    card = replace(known, memory_bytes=total, bandwidth=gpu.nominal.bandwidth, fp16=gpu.nominal.compute)
+    if card.fp16_fp32_accumulate:
+        card = replace(card, fp16_fp32_accumulate=card.fp16)
+    # A Mac reports all of its memory, of which the GPU may wire only a part.
+    return replace(card, reported_bytes=card.usable_bytes if gpu.vendor == "Apple" else total)
 
 
 def own_cards() -> dict[str, Card]:
@@ -15,11 +31,8 @@ def own_cards() -> dict[str, Card]:
     cards = {}
     with MachineGpus() as machine:
         for gpu in machine.identities():
-            if total := gpu.memory_total_bytes:
-                known = find_card(gpu.name, total) or Card(
-                    gpu.short_name, total, gpu.nominal.bandwidth, tdp_w=gpu.power_limit_w
-                )
-                cards[gpu.short_name] = replace(known, reported_bytes=total)
+            if gpu.memory_total_bytes:
+                cards[gpu.short_name] = _as_card(gpu, gpu.memory_total_bytes)
     ram = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     return cards | {
         cpu_name(): Card("CPU", ram, None, nvml_name=cpu_name(), vendor="", memory="RAM", reported_bytes=ram)

@@ -4,6 +4,8 @@ import threading
 import time
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
 from gputop_llm.core.events import Sample
 from gputop_llm.sensors.host import HostSensor
 from gputop_llm.sensors.machine_gpus import MachineGpus
@@ -15,15 +17,23 @@ _SHORTEST_WINDOW_S = 0.04
 
 
 def _sample(gpus: MachineGpus, host: HostSensor, worker_pid: int | None) -> Sample:
-    return Sample(time.monotonic(), gpus.read(), host.read(worker_pid), gpus.no_gpu_reason)
+    t = time.monotonic()
+    machine = replace(
+        host.read(worker_pid), driver_version=gpus.driver_version(), cuda_version=gpus.cuda_version()
+    )
+    return Sample(t, gpus.read(), machine, gpus.no_gpu_reason)
 
 
-def sample_once() -> Sample:
+def sample_once(no_gpu: bool = False, profilers: bool = True) -> Sample:
     """Activity and traffic are differences, so one report takes two readings."""
     host = HostSensor()
-    with MachineGpus() as gpus:
-        _sample(gpus, host, None)
-        time.sleep(max(_SHORTEST_WINDOW_S, gpus.due_t - time.monotonic()))
+    with MachineGpus(no_gpu=no_gpu) as gpus:
+        if profilers:
+            gpus.use_profilers()
+        first = _sample(gpus, host, None)
+        time.sleep(max(0, max(first.t + _SHORTEST_WINDOW_S, gpus.due_t) - time.monotonic()))
+        while gpus.profilers_are_starting():
+            time.sleep(_SHORTEST_WINDOW_S)
         return _sample(gpus, host, None)
 
 
@@ -60,6 +70,7 @@ class Sampler:
     def _read_until_stopped(self) -> None:
         host = HostSensor()
         with MachineGpus(_FIRST_ANSWER_S) as gpus:
+            gpus.use_profilers()
             while True:
                 sample = _sample(gpus, host, self._worker_pid())
                 self._publish(sample)

@@ -78,13 +78,22 @@ class GpuSource(ABC):
 
     @abstractmethod
     def find_devices(self) -> Sequence[GpuDevice] | str:
-        """Open the driver and list its cards; or say why there are none, if the user could mend that."""
+        """Open the driver and list its cards. If there are none, say why, or give "" where that is usual."""
 
     def shut_down(self) -> None:  # noqa: B027
         """Release what `find_devices` opened."""
 
     def driver_version(self) -> str | None:
         return None
+
+    def cuda_version(self) -> str | None:
+        return None
+
+    def use_profilers(self) -> None:  # noqa: B027
+        """From now on, also take the readings that need a process of their own."""
+
+    def profilers_are_starting(self) -> bool:
+        return False
 
     def _start(self) -> None:
         try:

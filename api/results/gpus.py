@@ -3,12 +3,25 @@
 from gputop_llm.results.base import Record, Result
 
 
+class ServerOfProcess(Record):
+    kind: str
+    pid: int
+    address: str
+    model: str | None
+
+
 class Process(Record):
     pid: int
     name: str | None
     user: str | None
     memory_bytes: int | None
     graphics: bool
+    command: str | None
+    """With secrets masked. Only `gpus` gives it, as it does `server`."""
+    cpu_pct: float | None
+    age_s: float | None
+    gpu_pct: float | None
+    server: ServerOfProcess | None
 
 
 class GpuReading(Record):
@@ -42,6 +55,13 @@ class GpuReading(Record):
     nvlink_tx_bytes_s: float | None
     nvlink_rx_bytes_s: float | None
     processes: list[Process] | None
+    vendor: str
+    memory_free_bytes: int | None
+    memory_busy_pct: float | None
+    sm_source: str | None
+    sm_missing: str | None
+    processes_note: str | None
+    bound_hint: str | None
     nominal_bandwidth_bytes_s: float | None
     nominal_flops_s: float | None
     bound: str
@@ -60,6 +80,9 @@ class HostReading(Record):
     power_w: float | None
     worker_cpu_pct: float | None
     worker_memory_bytes: int | None
+    hostname: str | None
+    driver_version: str | None
+    cuda_version: str | None
 
 
 class GpusResult(Result):
@@ -68,6 +91,8 @@ class GpusResult(Result):
     no_gpu_reason: str | None
     error: str | None
     """Why a source of a fleet gave nothing."""
+    picked: list[str] | None
+    """With `pick`: the UUIDs of the freest GPUs, freest first."""
 
 
 class GpuUsage(Record):

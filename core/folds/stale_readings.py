@@ -25,6 +25,7 @@ class StaleReadings:
                     self._misses[label, field] = 0
                 elif (label, field) in self._misses:
                     self._misses[label, field] += 1
-                    silent += [f"GPU {label}'s {name}"] * (self._misses[label, field] >= _MISSES_TO_SAY)
+                    if self._misses[label, field] >= _MISSES_TO_SAY:
+                        silent.append(f"GPU {label}'s {name}")
         more = f" and {len(silent) - 3} more" if len(silent) > 3 else ""
         self.note = f"The driver has stopped reporting {', '.join(silent[:3])}{more}." if silent else None

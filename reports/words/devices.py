@@ -1,5 +1,7 @@
 """Device readings in words, shared by the dashboard and the plain report."""
 
+from collections.abc import Sequence
+
 from gputop_llm.core.readings import Gpu, GpuProcess, Host
 from gputop_llm.core.roofline.verdict import label
 from gputop_llm.core.text import one_line
@@ -24,6 +26,37 @@ def gpu_name(gpu: Gpu) -> str:
 def process_text(process: GpuProcess) -> str:
     owner = f" ({process.user})" if process.user else ""
     return one_line(f"{process.pid} {process.name or 'unknown'}{owner} {binary(process.memory_bytes)}")
+
+
+def sm_missing_text(gpus: Sequence[Gpu]) -> str | None:
+    """One sentence for all the GPUs that have no source of SM activity."""
+    reasons = dict.fromkeys(gpu.sm_missing for gpu in gpus if gpu.sm_missing)
+    if not reasons:
+        return None
+    may_mend = any(gpu.sm_missing and gpu.vendor == "NVIDIA" for gpu in gpus)
+    return one_line(f"No SM: {'; '.join(reasons)}." + (" See `gputop-llm doctor`." if may_mend else ""))
+
+
+def processes_text(gpus: Sequence[Gpu]) -> str | None:
+    """What a table of these GPUs' processes should add; None if it is complete and not empty."""
+    listing = [gpu for gpu in gpus if not gpu.mig_enabled]
+    silent = [gpu.label for gpu in listing if gpu.processes is None]
+    if silent and len(silent) == len(listing):
+        return "The driver won't say which processes run here."
+    if silent:
+        return f"The driver won't say which processes run on GPU {', '.join(silent)}."
+    note = next((gpu.processes_note for gpu in listing if gpu.processes_note), None)
+    if note:
+        return one_line(f"{note[0].upper()}{note[1:]}.")
+    return None if any(gpu.processes for gpu in listing) else "No processes."
+
+
+def bound_text(gpu: Gpu) -> str:
+    """The counters' verdict, or else the hint, marked with a tilde."""
+    if gpu.dram_pct is not None:
+        bound = gpu.counter_verdict.bound
+        return MISSING if bound == "unknown" else bound
+    return MISSING if gpu.bound_hint == "unknown" else f"~{gpu.bound_hint}"
 
 
 def worker_text(host: Host, name: str) -> str | None:

@@ -11,7 +11,7 @@ from gputop_llm.core.readings import Gpu
 from gputop_llm.sensors.catalogue import bus_rates, find_card, slice_rates
 from gputop_llm.sensors.nvidia.calls import Calls
 from gputop_llm.sensors.nvidia.gpm import Gpm, primed
-from gputop_llm.sensors.nvidia.processes import read_processes
+from gputop_llm.sensors.nvidia.processes import ProcessShares, list_processes
 from gputop_llm.sensors.source import GpuDevice
 
 _SM_CLOCK, _MEMORY_CLOCK, _CORE_SENSOR = 1, 2, 0
@@ -29,6 +29,8 @@ _THROTTLE_BITS = {0x4: "power cap", 0x8: "hardware slowdown", 0x20: "heat", 0x40
 _INTEGRATED = ("NVIDIA GB10",)
 _FAILED_TICKS_TO_LOST = 5
 _MIG_RESCAN_S = 10.0
+_MOST_WITHOUT_PROCESS_BYTES = 2 * 2**30
+_UNLISTED = "memory is in use by processes that the driver does not list here, as in a container"
 _LOST = "lost: see dmesg, then reset it or reboot"
 
 
@@ -36,12 +38,27 @@ def _scaled(value: float | None, factor: float) -> float | None:
     return None if value is None else value * factor
 
 
-def _memory(call: Calls, handle: object) -> tuple[int | None, int | None]:
-    """Used and total. Version 2 leaves the driver's reserve out of `used`, as nvidia-smi does."""
+def _memory(call: Calls, handle: object) -> dict[str, Any]:
+    """By the name of the Gpu field. As in nvidia-smi, `used` leaves out the driver's reserve."""
     info = call("DeviceGetMemoryInfo", handle, _MEMORY_V2, key="memory v2")
     if info is None and call.unsupported("memory v2"):
         info = call("DeviceGetMemoryInfo", handle)
-    return (None, None) if info is None else (info.used, info.total)
+    return {} if info is None else _memory_fields(info.used, info.total, info.free)
+
+
+def _memory_fields(used: int, total: int, free: int) -> dict[str, Any]:
+    return {"memory_used_bytes": used, "memory_total_bytes": total, "memory_free_bytes": free}
+
+
+def _activity(gpm: Gpm | None) -> dict[str, Any]:
+    activity = gpm.read() if gpm else {}
+    return {"sm_source": "GPM", **activity} if gpm and gpm.is_supported else {}
+
+
+def _noting_unlisted(gpu: Gpu) -> Gpu:
+    """In a container the driver may list nothing, though the memory in use shows that something runs."""
+    is_used = not gpu.unified_memory and (gpu.memory_used_bytes or 0) > _MOST_WITHOUT_PROCESS_BYTES
+    return replace(gpu, processes_note=_UNLISTED) if gpu.processes == () and is_used else gpu
 
 
 class _Slice:
@@ -51,17 +68,15 @@ class _Slice:
         self.gpm = None if instance is None else Gpm(self._call, card, instance)
 
     def read(self) -> Gpu:
-        used, total = _memory(self._call, self._handle)
-        activity = self.gpm.read() if self.gpm else {}
-        processes = read_processes(self._call, self._handle)
-        return replace(
-            self._identity, memory_used_bytes=used, memory_total_bytes=total, processes=processes, **activity
-        )
+        fields = _memory(self._call, self._handle) | _activity(self.gpm)
+        processes = list_processes(self._call, self._handle)
+        return _noting_unlisted(replace(self._identity, processes=processes, **fields))
 
 
 class NvmlCard(GpuDevice):
     def __init__(self, index: int) -> None:
         super().__init__(Gpu(index))
+        self.capability: tuple[int, int] | None = None
         self._call = Calls()
         self._handle: Any = None
         self._gpm: Gpm | None = None
@@ -83,7 +98,7 @@ class NvmlCard(GpuDevice):
         self._failed_ticks = self._failed_ticks + 1 if failing else 0
         if call.lost or self._failed_ticks >= _FAILED_TICKS_TO_LOST:
             return [replace(self._identity, fault=_LOST)]
-        return [gpu, *(part.read() for part in self._slices.values())]
+        return [_noting_unlisted(gpu), *(part.read() for part in self._slices.values())]
 
     @property
     def due_t(self) -> float:
@@ -103,7 +118,7 @@ class NvmlCard(GpuDevice):
             return False
         name, pci = call("DeviceGetName", handle), call("DeviceGetPciInfo", handle)
         max_memory_mhz = call("DeviceGetMaxClockInfo", handle, _MEMORY_CLOCK, key="max memory clock")
-        self._memory_total = _memory(call, handle)[1]
+        self._memory_total = _memory(call, handle).get("memory_total_bytes")
         self._card = find_card(name, self._memory_total)
         if self._card:
             nominal = self._card.rates
@@ -119,16 +134,18 @@ class NvmlCard(GpuDevice):
             memory_clock_max_mhz=max_memory_mhz,
             nominal=nominal,
         )
+        self.capability = call("DeviceGetCudaComputeCapability", handle)
+        self._shares = ProcessShares(call, handle)
         self._gpm = primed.pop(self._identity.index, None) or Gpm(call, handle)
         return True
 
     def _read_card(self) -> Gpu:
         call, handle = self._call, self._handle
         self._scan_mig()
-        used, total = _memory(call, handle)
-        if self._identity.unified_memory:
+        memory, is_unified = _memory(call, handle), self._identity.unified_memory
+        if is_unified:
             system = psutil.virtual_memory()
-            used, total = system.total - system.available, system.total
+            memory = _memory_fields(system.total - system.available, system.total, system.available)
         use = call("DeviceGetUtilizationRates", handle)
         fields = call.fields(handle, [(_POWER_INSTANT, 0), *_TRAFFIC])
 
@@ -138,12 +155,13 @@ class NvmlCard(GpuDevice):
         if power is not None and limit and power > 2 * limit:
             power = None  # A sleeping laptop GPU reports hundreds of watts.
 
-        activity = self._gpm.read() if self._gpm and not self._identity.mig_enabled else {}
+        is_whole = not self._identity.mig_enabled
+        activity = _activity(self._gpm) if is_whole else {}
         return replace(
             self._identity,
-            memory_used_bytes=used,
-            memory_total_bytes=total,
             busy_pct=None if use is None else use.gpu,
+            # On unified memory this sticks at 0.
+            memory_busy_pct=None if use is None or is_unified else use.memory,
             power_w=power,
             power_averaged=averaged and power is not None,
             power_limit_w=limit,
@@ -152,8 +170,8 @@ class NvmlCard(GpuDevice):
             sm_clock_mhz=call("DeviceGetClockInfo", handle, _SM_CLOCK, key="SM clock"),
             memory_clock_mhz=call("DeviceGetClockInfo", handle, _MEMORY_CLOCK, key="memory clock"),
             throttle=self._throttle_reasons(),
-            processes=None if self._identity.mig_enabled else read_processes(call, handle),
-            **self._traffic(fields) | activity,
+            processes=self._shares.add_to(list_processes(call, handle)) if is_whole else None,
+            **memory | self._traffic(fields) | activity,
         )
 
     def _throttle_reasons(self) -> tuple[str, ...] | None:
@@ -195,7 +213,10 @@ class NvmlCard(GpuDevice):
 
     def _new_slice(self, slot: int, uuid: str, handle: object) -> _Slice:
         call, card = Calls(), self._card
-        memory, attributes = _memory(call, handle)[1], call("DeviceGetAttributes", handle)
+        memory, attributes = (
+            _memory(call, handle).get("memory_total_bytes"),
+            call("DeviceGetAttributes", handle),
+        )
         whole_memory = self._memory_total or (card.memory_bytes if card else None)
         memory_share = memory / whole_memory if memory and whole_memory else None
         sms = None if attributes is None else attributes.multiprocessorCount

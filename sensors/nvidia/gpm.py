@@ -7,6 +7,7 @@ from typing import Any
 
 import pynvml
 
+from gputop_llm.sensors.no_gpu import gpus_are_off
 from gputop_llm.sensors.nvidia.calls import Calls
 
 # NVML wants more than 100 ms between two samples.
@@ -45,6 +46,11 @@ class Gpm:
         self._older_t = None if taken is None else time.monotonic()
         self._buffers.reverse()
         return self._values
+
+    @property
+    def is_supported(self) -> bool:
+        """A virtual GPU may claim GPM and then refuse to sample."""
+        return len(self._buffers) == 2 and not self._call.unsupported("GpmSampleGet")
 
     @property
     def due_t(self) -> float:
@@ -88,6 +94,8 @@ def prime() -> None:
                 gpm.read()
                 primed[index] = gpm
 
+    if gpus_are_off():
+        return
     thread = threading.Thread(target=sample_all, name="priming", daemon=True)
     thread.start()
     thread.join(_PRIMING_TIMEOUT_S)

@@ -1,27 +1,18 @@
-"""The processes on a GPU. Names come from psutil, because NVML's can be garbled."""
+"""The processes that the NVIDIA driver lists on a GPU, and each one's share of it."""
 
-from functools import lru_cache
+import math
+import time
+from collections import defaultdict
 
-import psutil
+from msgspec.structs import replace
 
-from gputop_llm.core.readings import GpuProcess
+from gputop_llm.core.readings import Gpu, GpuProcess
 from gputop_llm.sensors.nvidia.calls import Calls
+from gputop_llm.sensors.processes import REFRESH_S, ProcessTable
 
 
-@lru_cache(maxsize=1024)
-def _describe(process: psutil.Process) -> tuple[str, str]:
-    """A Process hashes by its PID and start time, so a reused PID is looked up afresh."""
-    return process.name(), process.username()
-
-
-def _name_and_user(pid: int) -> tuple[str | None, str | None]:
-    try:
-        return _describe(psutil.Process(pid))
-    except (psutil.Error, OverflowError, ValueError):
-        return None, None  # A host PID seen from a container, or garbage from the driver.
-
-
-def read_processes(call: Calls, handle: object) -> tuple[GpuProcess, ...] | None:
+def list_processes(call: Calls, handle: object) -> tuple[GpuProcess, ...] | None:
+    """None if the driver will not say. Names are left to the system, since NVML's can be garbled."""
     found: dict[int, GpuProcess] = {}
     for kind in ("Compute", "MPSCompute", "Graphics"):
         function = f"DeviceGet{kind}RunningProcesses"
@@ -30,6 +21,36 @@ def read_processes(call: Calls, handle: object) -> tuple[GpuProcess, ...] | None
             return None
         for entry in entries or ():
             if entry.pid not in found:
-                name, user = _name_and_user(entry.pid)
-                found[entry.pid] = GpuProcess(entry.pid, name, user, entry.usedGpuMemory, kind == "Graphics")
+                found[entry.pid] = GpuProcess(entry.pid, None, None, entry.usedGpuMemory, kind == "Graphics")
     return tuple(found.values())
+
+
+def read_processes(call: Calls, handle: object) -> tuple[GpuProcess, ...] | None:
+    """One look at a GPU's processes, with what the system knows of each."""
+    return ProcessTable().describe([Gpu(0, processes=list_processes(call, handle))])[0].processes
+
+
+class ProcessShares:
+    """The share of the time in which a card ran each process's kernels."""
+
+    def __init__(self, call: Calls, handle: object) -> None:
+        self._call, self._handle = call, handle
+        self._shares: dict[int, float] = {}
+        self._read_t = -math.inf
+
+    def add_to(self, processes: tuple[GpuProcess, ...] | None) -> tuple[GpuProcess, ...] | None:
+        if not processes:
+            return processes
+        if time.monotonic() - self._read_t >= REFRESH_S:
+            self._read_t, self._shares = time.monotonic(), self._read([each.pid for each in processes])
+        return tuple(replace(each, gpu_pct=self._shares.get(each.pid)) for each in processes)
+
+    def _read(self, pids: list[int]) -> dict[int, float]:
+        """The driver leaves out a process that ran nothing. With no samples at all, nothing is known."""
+        since_us = int((time.time() - REFRESH_S) * 1e6)
+        samples = defaultdict(list)
+        for sample in self._call("DeviceGetProcessUtilization", self._handle, since_us) or ():
+            if sample.pid and sample.smUtil <= 100:
+                samples[sample.pid].append(sample.smUtil)
+        means = {pid: sum(values) / len(values) for pid, values in samples.items()}
+        return dict.fromkeys(pids, 0.0) | means if means else {}

@@ -3,10 +3,15 @@
  * STANDIN_GPUS        kinds, comma-separated: "rtx4090,h100,lost"
  * STANDIN_INIT_ERROR  the code that nvmlInit fails with
  * STANDIN_OTHER_PID   a process that is on every GPU
+ * STANDIN_PIDS        up to 256 processes, comma-separated, dealt round the GPUs; each uses 10% of its GPU
+ * STANDIN_NO_PROCESS_LIST  the driver will not list processes
+ * STANDIN_USED_MIB    the memory in use on each GPU, comma-separated
+ * STANDIN_INIT_FILE   is created when nvmlInit is called
  * STANDIN_WORKER_FILE a file with the PID of a process that is on every GPU while it lives
  * STANDIN_CALLS_FILE  gets one line for each call that answers "not supported"
  * STANDIN_LOST_FILE   GPU 0 falls off the bus while this file exists
  * STANDIN_THROTTLE    the clock event mask; STANDIN_BUSY, the busy percentage
+ * STANDIN_MEMORY_BUSY the memory controller's load
  * STANDIN_HANG_FILE   every call for GPU 1 hangs while this file exists
  * STANDIN_MUTE_FILE   the temperature sensors fail while this file exists
  * STANDIN_INIT_DELAY_S  how long nvmlInit takes; with STANDIN_VARY, load and power wander as on a busy server
@@ -28,12 +33,14 @@ enum { OK = 0, INVALID = 2, UNSUPPORTED = 3, DENIED = 4, NOT_FOUND = 6, TOO_SMAL
 typedef struct {
     const char *kind, *name;
     uint mib, bus_bits, memory_mhz, watts, limit_watts;
-    int gpm, mig, error;
+    int gpm, mig, error, capability;
 } Kind;
 
 static const Kind KINDS[] = {
     {"rtx4090", "NVIDIA GeForce RTX 4090", 24564, 384, 10501, 318, 450},
     {"rtx3080-12", "NVIDIA GeForce RTX 3080", 12288, 384, 9501, 200, 350},
+    {"v100", "Tesla V100-SXM2-32GB", 32768, 4096, 877, 200, 300, .capability = 70},
+    {"p40", "Tesla P40", 24576, 384, 3615, 150, 250, .capability = 61},
     {"a100", "NVIDIA A100-SXM4-80GB", 81920, 5120, 1593, 250, 400},
     {"h100", "NVIDIA H100 80GB HBM3", 81559, 5120, 2619, 410, 700, .gpm = 1},
     {"h100-mig", "NVIDIA H100 80GB HBM3", 81559, 5120, 2619, 150, 700, .gpm = 1, .mig = 1},
@@ -58,6 +65,13 @@ static double now(void) {
 
 static long setting(const char *name, long otherwise) {
     return getenv(name) ? strtol(getenv(name), NULL, 0) : otherwise;
+}
+
+/* The numbers of a comma-separated setting, and how many there are. */
+static uint numbers(const char *name, long out[256]) {
+    uint n = 0;
+    for (char *at = getenv(name); at && *at && n < 256; at += *at != 0) out[n++] = strtol(at, &at, 10);
+    return n;
 }
 
 static int unsupported(const char *call) {
@@ -96,6 +110,7 @@ static uint worker(void) {
 
 int nvmlInitWithFlags(uint flags) {
     char list[512];
+    if (getenv("STANDIN_INIT_FILE")) fclose(fopen(getenv("STANDIN_INIT_FILE"), "w"));
     sleep(setting("STANDIN_INIT_DELAY_S", 0));
     if (getenv("STANDIN_INIT_ERROR")) return setting("STANDIN_INIT_ERROR", 0);
     snprintf(list, sizeof list, "%s", getenv("STANDIN_GPUS") ? getenv("STANDIN_GPUS") : "");
@@ -131,17 +146,20 @@ typedef struct { char legacy[16]; uint domain, bus, device, id, subsystem; char 
 int nvmlDeviceGetPciInfo_v3(Device *d, Pci *out) { *out = (Pci){.bus = 0x1a + d->index}; return OK; }
 
 static u64 total_bytes(Device *d) { return (d->slice == 1 ? 40448 : d->slice ? 9984 : d->kind->mib) * MIB; }
-static u64 used_bytes(void) { return (1024 + (worker() ? 5120 : 0)) * MIB; }
+static u64 used_bytes(Device *d) {
+    long mib[256];
+    return ((d->index < numbers("STANDIN_USED_MIB", mib) ? mib[d->index] : 1024) + (worker() ? 5120 : 0)) * MIB;
+}
 
 int nvmlDeviceGetMemoryInfo(Device *d, u64 out[3]) {
     NEED(d, d->kind->mib);
-    out[0] = total_bytes(d), out[2] = used_bytes() + 500 * MIB, out[1] = out[0] - out[2];
+    out[0] = total_bytes(d), out[2] = used_bytes(d) + 500 * MIB, out[1] = out[0] - out[2];
     return OK;
 }
 
 int nvmlDeviceGetUtilizationRates(Device *d, uint out[2]) {
     NEED(d, !d->kind->mig);
-    out[0] = setting("STANDIN_BUSY", 97) * wander(d->index), out[1] = 55;
+    out[0] = setting("STANDIN_BUSY", 97) * wander(d->index), out[1] = setting("STANDIN_MEMORY_BUSY", 55);
     return OK;
 }
 
@@ -175,15 +193,30 @@ int nvmlDeviceGetCurrentClocksThrottleReasons(Device *d, u64 *out) { NEED(d, 1);
 
 typedef struct { uint pid; u64 bytes; uint gpu_instance, compute_instance; } Process;
 int nvmlDeviceGetComputeRunningProcesses_v2(Device *d, uint *size, Process *out) {
-    Process all[2];
+    Process all[258];
+    long pids[256];
     uint n = 0, room = *size;
-    NEED(d, 1);
+    NEED(d, !getenv("STANDIN_NO_PROCESS_LIST"));
+    for (uint i = d->index, listed = numbers("STANDIN_PIDS", pids); i < listed; i += count)
+        all[n++] = (Process){pids[i], (100 + i) * MIB};
     if (getenv("STANDIN_OTHER_PID")) all[n++] = (Process){setting("STANDIN_OTHER_PID", 0), 1024 * MIB};
     if (worker()) all[n++] = (Process){worker(), 5120 * MIB};
     *size = n;
     if (n > room) return TOO_SMALL;
     if (n) memcpy(out, all, n * sizeof *all);
     return OK;
+}
+
+typedef struct { uint pid; u64 stamp; uint sm, memory, encoder, decoder; } ProcessSample;
+int nvmlDeviceGetProcessUtilization(Device *d, ProcessSample *out, uint *size, u64 since) {
+    long pids[256];
+    uint n = 0;
+    NEED(d, !d->kind->mig);
+    for (uint i = d->index, listed = numbers("STANDIN_PIDS", pids); i < listed; i += count, n++)
+        if (out && n < *size) out[n] = (ProcessSample){pids[i], time(NULL) * 1000000ULL, 10, 5};
+    int fits = out && n <= *size;
+    *size = n;
+    return !n ? NOT_FOUND : fits ? OK : TOO_SMALL;
 }
 
 int nvmlDeviceGetMigMode(Device *d, uint *current, uint *pending) {
@@ -212,7 +245,7 @@ int nvmlDeviceGetMemoryInfo_v2(Device *d, Memory2 *out) {
     NEED(d, d->kind->mib);
     if (out->version != 0x02000028) return 25;
     if (d->kind->mig && !d->slice) return DENIED;
-    out->total = total_bytes(d), out->reserved = 500 * MIB, out->used = used_bytes();
+    out->total = total_bytes(d), out->reserved = 500 * MIB, out->used = used_bytes(d);
     out->free = out->total - out->reserved - out->used;
     return OK;
 }
@@ -263,10 +296,13 @@ int nvmlGpmMetricsGet(GpmQuery *query) {
 #define LACKS(call) int nvmlDeviceGet##call(Device *d) { return UNSUPPORTED; }
 int nvmlSystemGetCudaDriverVersion(int *out) { *out = 13000; return OK; }
 int nvmlDeviceGetPcieThroughput(Device *d, int counter, uint *out) { *out = 1000; return OK; }
-int nvmlDeviceGetCudaComputeCapability(Device *d, int *major, int *minor) { *major = 9, *minor = 0; return OK; }
+int nvmlDeviceGetCudaComputeCapability(Device *d, int *major, int *minor) {
+    int capability = d->kind->capability ? d->kind->capability : 90;
+    *major = capability / 10, *minor = capability % 10;
+    return OK;
+}
 int nvmlDeviceGetGraphicsRunningProcesses_v3(Device *d, uint *size) { *size = 0; return OK; }
 GIVES(Index, d->index) GIVES(PowerManagementLimit, d->kind->limit_watts * 1000) GIVES(PerformanceState, 0)
 GIVES(PersistenceMode, 1) GIVES(ComputeMode, 0) GIVES(DisplayActive, 0) GIVES(DisplayMode, 0)
 LACKS(FanSpeed) LACKS(EncoderUtilization) LACKS(DecoderUtilization) LACKS(TotalEccErrors) LACKS(DriverModel_v2)
-LACKS(ProcessUtilization)
 int nvmlDeviceIsMigDeviceHandle(Device *d, uint *out) { *out = d->slice > 0; return OK; }

@@ -1,0 +1,1 @@
+"""AMD and Intel cards, from the files of their Linux drivers."""
