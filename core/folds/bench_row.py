@@ -11,6 +11,7 @@ from gputop_llm.core.folds.peaks import held_bytes, higher
 from gputop_llm.core.folds.run import Phase, judged_phase
 from gputop_llm.core.model import ModelInfo
 from gputop_llm.core.roofline.verdict import Roofline
+from gputop_llm.core.speculation import Speculation
 from gputop_llm.core.sweep import Cell, Limits
 from gputop_llm.core.trial import Mean, Percentiles, Stream, Trial
 from gputop_llm.core.units import counted, percent
@@ -47,6 +48,7 @@ class Row(Struct, frozen=True):
     """Other work shared its devices."""
     error: str | None = None
     torch_peak_bytes: int | None = None
+    speculation: Speculation | None = None
 
 
 class RowTally:

@@ -9,6 +9,7 @@ from gputop_llm.core.folds.conditions import Conditions
 from gputop_llm.core.folds.gaps import Spread
 from gputop_llm.core.model import ModelInfo
 from gputop_llm.core.roofline.verdict import Demand, Verdict, from_counting
+from gputop_llm.core.speculation import Speculation
 from gputop_llm.core.units import number
 
 PhaseName = Literal["prefill", "decode"]
@@ -96,6 +97,7 @@ class Run(Struct, frozen=True):
     peak_memory_bytes: int | None = None
     """The most that the worker was seen to hold on the model's devices."""
     torch_peak_bytes: int | None = None
+    speculation: Speculation | None = None
 
     @property
     def context_used(self) -> int:
