@@ -6,7 +6,7 @@ BIN := .venv/bin
 PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))))
 
-.PHONY: base run demo test test-slow lint check format bench dev gpu-kit gpu-check test-servers test-install test-no-toolkit
+.PHONY: base run demo test test-slow lint check format bench dev gpu-kit gpu-check test-servers test-vllm test-install test-no-toolkit
 
 # The base is installed without bytecode, so the first start has to be able to save it.
 run demo: export PYTHONDONTWRITEBYTECODE :=

@@ -9,7 +9,7 @@ from gputop_llm.core.errors import BadInput
 VERSION = 1
 NAMES = (
     "ascii", "no_color", "light", "low_bandwidth", "interval", "threads", "context", "max_tokens",
-    "measure_roofs", "api_key_file", "ca_file", "timeout", "no_text", "electricity", "years",
+    "measure_roofs", "api_key_file", "auth_file", "ca_file", "timeout", "no_text", "electricity", "years",
 )  # fmt: skip
 _MOST_CHARACTERS = 2**16
 
