@@ -117,6 +117,8 @@ class Prefilled(Stamped, frozen=True):
     tokens: Count
     cached: Count
     seconds: float
+    core_wait: Annotated[float, Meta(ge=0, le=1)] | None = None
+    """For a model on the CPU: the share of the time in which a thread was ready, but had no core."""
 
 
 class Token(Stamped, frozen=True):
