@@ -16,7 +16,7 @@ from gputop_llm.store.text_files import MAX_BYTES, decode_text
 def _options(flag: Flag, default: object) -> dict[str, Any]:
     if flag.read is switch:
         return {"action": "store_true"}
-    options = {"type": argument_type(flag.read), "metavar": flag.metavar, "choices": flag.choices}
+    options = {"type": argument_type(flag.read_one), "metavar": flag.metavar, "choices": flag.choices}
     if flag.positional:
         is_required = default is dataclasses.MISSING
         return options | {"nargs": "+" if flag.repeats else None if is_required else "?"}
@@ -38,7 +38,7 @@ def add_flags(parser: Parser, request_type: type, only: Container[str] | None = 
             add(name, help=flag.help, **options)
         else:
             spellings = flag.spellings or (f"--{name.replace('_', '-')}",)
-            add(*spellings, dest=flag.dest or name, help=flag.help, **options)
+            add(*filter(None, [flag.short]), *spellings, dest=flag.dest or name, help=flag.help, **options)
 
 
 def keywords(args: argparse.Namespace, request_type: type) -> dict[str, Any]:

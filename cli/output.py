@@ -7,7 +7,8 @@ import sys
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, TextIO, TypeVar
 
-from gputop_llm.core.errors import Interrupted, Problem
+from gputop_llm.cli.streams import discard_stdout
+from gputop_llm.core.errors import Interrupted, LateProblem, Problem
 from gputop_llm.core.text import one_line, printable
 from gputop_llm.reports.formats import UNLIMITED_WIDTH, json_text, labelled
 
@@ -34,7 +35,7 @@ def width_of(file: TextIO) -> int:
 
 
 def print_json(fields: Mapping[str, object]) -> None:
-    print(json_text(fields))
+    print(json_text(fields), flush=True)
 
 
 def say(text: str, file: TextIO | None = None) -> None:
@@ -57,15 +58,32 @@ def print_result(result: "Result", as_json: bool, file: TextIO | None = None) ->
         say(text, file or sys.stdout)
 
 
+def _print_or_save(result: "Result", as_json: bool, file: TextIO | None) -> None:
+    """A measurement that cannot be printed is saved as JSON. A reader that has left is no failure."""
+    try:
+        print_result(result, as_json, file)
+    except BrokenPipeError:
+        raise
+    except Exception as error:
+        from pathlib import Path
+
+        from gputop_llm.store.exports import save_elsewhere
+
+        discard_stdout()
+        saved = save_elsewhere(Path("gputop-llm.json"), json_text(result.to_dict()) + "\n")
+        where = f"It is saved as {saved}." if saved else "It could not be saved either."
+        raise LateProblem(f"Cannot print the result: {error}. {where}") from error
+
+
 def print_outcome(call: Callable[[], Returned], as_json: bool, file: TextIO | None = None) -> Returned:
     """Call the library and print its result, even the partial one of a failed or interrupted call."""
     try:
         result = call()
     except (Problem, Interrupted) as ending:
         if ending.result:
-            print_result(ending.result, as_json, file)
+            _print_or_save(ending.result, as_json, file)
         raise
-    print_result(result, as_json, file)
+    _print_or_save(result, as_json, file)
     return result
 
 

@@ -32,7 +32,38 @@ class Parser(argparse.ArgumentParser):
 
     def parse_words(self, words: Sequence[str]) -> argparse.Namespace:
         """Flags may stand between the positional arguments, unless `--` ends them."""
+        self.usage = self._short_usage()
+        words = self._with_negative_values_attached(words)
         return self.parse_args(words) if "--" in words else self.parse_intermixed_args(words)
+
+    def _with_negative_values_attached(self, words: Sequence[str]) -> list[str]:
+        """Otherwise the -1 of `-ngl -1` would be taken for the dashboard's flag of that name."""
+        attached: list[str] = []
+        for word in words:
+            before = self._option_string_actions.get(attached[-1]) if attached else None
+            if word == "-1" and before and before.nargs is None:
+                attached[-1] += "=-1"
+            else:
+                attached.append(word)
+        return attached
+
+    def format_help(self) -> str:
+        """The commands and examples come first, and the flags after them."""
+        formatter = self._get_formatter()
+        formatter.add_usage(self.usage, self._actions, [])
+        formatter.add_text(self.description)
+        formatter.add_text(self.epilog)
+        for group in self._action_groups:
+            formatter.start_section(group.title)
+            formatter.add_arguments(group._group_actions)
+            formatter.end_section()
+        return formatter.format_help()
+
+    def _short_usage(self) -> str:
+        formatter = self._get_formatter()
+        needed = [action for action in self._actions if action.required or not action.option_strings]
+        formatter.add_usage(None, needed, [], prefix="")
+        return f"{' '.join(formatter.format_help().split())} [flags]"
 
 
 def argument_type(read: Callable[[str], Value]) -> Callable[[str], Value]:

@@ -23,6 +23,10 @@ class LateProblem(Problem):
     """The work is done, but saving it failed."""
 
 
+class InputNote(UserWarning):
+    """Says how some input was read, where its writer may have meant something else."""
+
+
 class Interrupted(KeyboardInterrupt):
     """Ctrl+C ended the work. `result` holds what was measured until then."""
 

@@ -9,6 +9,8 @@ from gputop_llm.core.errors import BadInput, LateProblem
 from gputop_llm.store.recorder import Recorder
 from gputop_llm.store.text_files import user_path
 
+_WRITE_FIX = " Choose another name or folder."
+
 
 def export_paths(names: Iterable[str], suffixes: Sequence[str]) -> list[Path]:
     """Check the names before the work, so that its minutes are not spent for nothing."""
@@ -30,18 +32,39 @@ def write_new(path: Path, content: str) -> None:
     except OSError as error:
         if not isinstance(error, FileExistsError) and os.path.lexists(path):
             path.unlink()
-        raise LateProblem(f"Cannot write {path}: {error.strerror}. Choose another name or folder.") from error
+        raise LateProblem(f"Cannot write {path}: {error.strerror}.{_WRITE_FIX}") from error
+
+
+def save_elsewhere(path: Path, content: str) -> Path | None:
+    """Save under a name like the one wanted, in the first of a few folders that takes it."""
+    name = f"{path.stem[:100]}-{time.strftime('%Y%m%d-%H%M%S')}{path.suffix}"
+    for folder in (path.parent, Path(), user_path("~"), Path(os.environ.get("TMPDIR", "/tmp"))):
+        try:
+            write_new(folder / name, content)
+        except LateProblem:
+            continue
+        return (folder / name).absolute()
+    return None
+
+
+def _export(path: Path, content_for: Callable[[str], str]) -> str | None:
+    try:
+        content = content_for(path.suffix.lower())
+    except Exception as error:  # A fault in one format must not cost the others.
+        return f"Cannot make {path}: {type(error).__name__}: {error}. Please report this."
+    try:
+        write_new(path, content)
+    except LateProblem as problem:
+        other = save_elsewhere(path, content)
+        cause = str(problem).removesuffix(_WRITE_FIX)
+        return f"{cause} It is saved as {other} instead." if other else str(problem)
+    return None
 
 
 def write_exports(paths: Iterable[Path], content_for: Callable[[str], str]) -> str | None:
-    """Write each file in the format of its suffix. Returns what could not be written, and why."""
-    failures = []
-    for path in paths:
-        try:
-            write_new(path, content_for(path.suffix.lower()))
-        except LateProblem as problem:
-            failures.append(str(problem))
-    return " ".join(failures) or None
+    """Write each file in the format of its suffix. Returns what could not be written as asked, and why."""
+    failures = [_export(path, content_for) for path in paths]
+    return " ".join(filter(None, failures)) or None
 
 
 def save_here(kind: str, contents: Mapping[str, str], journal: Recorder | None) -> str:

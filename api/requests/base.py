@@ -29,11 +29,16 @@ class Flag(NamedTuple):
     """For a flag that is not simply the field's name."""
     dest: str | None = None
     """Its name among the parsed arguments, if that is not the field's."""
+    short: str | None = None
+    """One more spelling, which is llama.cpp's."""
+
+    def read_one(self, value: object) -> object:
+        return one_of(self.choices, self.read(value)) if self.choices else self.read(value)
 
     def check(self, value: object) -> object:
         if self.repeats == "append":
             return [self.read(item) for item in items(value)]
-        return one_of(self.choices, self.read(value)) if self.choices else self.read(value)
+        return self.read_one(value)
 
 
 def items(value: object) -> Iterable[object]:

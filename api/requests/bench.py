@@ -12,7 +12,7 @@ from gputop_llm.models.spec import names_a_server
 from gputop_llm.reports.bench import SUFFIXES
 from gputop_llm.requests.base import Flag, Request
 from gputop_llm.requests.common import MODEL, FileName, FileNames, LoadingOneModel, Recorded, export_flag
-from gputop_llm.requests.values import file_name, listed, seconds, within
+from gputop_llm.requests.values import file_name, listed, seconds, token_count, within
 from gputop_llm.runtime.bench import DEFAULT_REPEATS, BenchPlan
 from gputop_llm.store.saved_results import saved_cells
 
@@ -21,8 +21,8 @@ _USUAL = Cell()
 _SWEEP = "sweep (each LIST as in 1,4,16)"
 
 
-def _axis(low: int, high: int, meaning: str) -> Flag:
-    return Flag(listed(within(int, low, high)), "LIST", meaning, _SWEEP, repeats="extend")
+def _axis(low: int, high: int, meaning: str, short: str | None = None) -> Flag:
+    return Flag(listed(token_count(low, high)), "LIST", meaning, _SWEEP, repeats="extend", short=short)
 
 
 @dataclass
@@ -35,7 +35,8 @@ class Sweep(Request):
         Sequence[int], _axis(1, _MOST_TOKENS, f"prompt lengths (beside another list: {_USUAL.prompt_tokens})")
     ] = ()
     gen_tokens: Annotated[
-        Sequence[int], _axis(1, _MOST_TOKENS, f"answer lengths (beside another list: {_USUAL.gen_tokens})")
+        Sequence[int],
+        _axis(1, _MOST_TOKENS, f"answer lengths (beside another list: {_USUAL.gen_tokens})", "-n"),
     ] = ()
     depth: Annotated[Sequence[int], _axis(0, _MOST_TOKENS, "tokens in the cache before the prompt")] = ()
     batch: Annotated[

@@ -102,12 +102,22 @@ class Loading(ServerAccess):
     context: Annotated[
         int | None,
         Flag(
-            within(int, 16, 2**24), "N", "tokens of context (default: 4096, or the model's if less)", _LOADING
+            values.token_count(16, 2**24),
+            "N",
+            "tokens of context, such as 8192 or 8k (default: 4096, or the model's if less)",
+            _LOADING,
+            short="-c",
         ),
     ] = None
     threads: Annotated[
         int | None,
-        Flag(within(int, 1, 512), "N", "CPU threads for llama.cpp (default: cores less one)", _LOADING),
+        Flag(
+            within(int, 1, 512),
+            "N",
+            "CPU threads for llama.cpp (default: cores less one)",
+            _LOADING,
+            short="-t",
+        ),
     ] = None
     gpu_split: Annotated[
         Sequence[float] | None,
@@ -118,14 +128,21 @@ class Loading(ServerAccess):
     ] = False
     gpu_layers: Annotated[
         int | None,
-        Flag(within(int, 0, 9999), "N", "layers that llama.cpp puts on the GPU (default: all)", _LOADING),
+        Flag(
+            values.gpu_layers,
+            "N",
+            "layers that llama.cpp puts on the GPU (default: all)",
+            _LOADING,
+            short="-ngl",
+        ),
     ] = None
     bandwidth: Annotated[
-        float | None, Flag(within(float, 0.001, 10**6), "GB_S", "override each device's memory roof", _ROOFS)
+        float | None,
+        Flag(values.large_figure(0.001, 10**6), "GB_S", "override each device's memory roof", _ROOFS),
     ] = None
     tflops: Annotated[
         float | None,
-        Flag(within(float, 0.0001, 10**6), "TFLOP_S", "override each device's compute roof", _ROOFS),
+        Flag(values.large_figure(0.0001, 10**6), "TFLOP_S", "override each device's compute roof", _ROOFS),
     ] = None
     measure_roofs: Annotated[
         MeasureRoofs,
@@ -171,7 +188,7 @@ class LoadingOneModel(OneServedModel, Loading):
 @dataclass(kw_only=True)
 class Generation(Request):
     max_tokens: Annotated[
-        int | None, Flag(within(int, 1, 2**24), "N", "the longest answer (default: 512)", _GENERATION)
+        int | None, Flag(values.tokens, "N", "the longest answer (default: 512)", _GENERATION, short="-n")
     ] = None
     greedy: Annotated[bool, Flag(switch, None, "always take the likeliest token", _GENERATION)] = False
     temperature: Annotated[float | None, Flag(within(float, 0, 10), "T", "default: 0.7", _GENERATION)] = None

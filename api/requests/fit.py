@@ -10,7 +10,16 @@ from gputop_llm.core.fit.prediction import RunningCosts
 from gputop_llm.core.sweep import MOST_STREAMS
 from gputop_llm.requests.base import Flag, Request
 from gputop_llm.requests.common import MODEL, MODEL_HELP, FileName, FileNames, OneServedModel
-from gputop_llm.requests.values import file_name, kv_name, names, read_price, switch, tokens, within
+from gputop_llm.requests.values import (
+    file_name,
+    kv_name,
+    names,
+    purchase_price,
+    read_price,
+    switch,
+    tokens,
+    within,
+)
 
 Prices = float | Mapping[str, float] | Sequence[tuple[str, float]]
 """One figure for every card, or a figure by card."""
@@ -35,7 +44,8 @@ class FitQuestion(Request):
         ),
     ] = ()
     context: Annotated[
-        int | None, Flag(tokens, "N", "tokens per stream, such as 8192 or 32k (default: 4096)", _JOB)
+        int | None,
+        Flag(tokens, "N", "tokens per stream, such as 8192 or 32k (default: 4096)", _JOB, short="-c"),
     ] = None
     batch: Annotated[int, Flag(within(int, 1, MOST_STREAMS), "N", "streams at once", _JOB)] = 1
     kv: Annotated[
@@ -76,7 +86,7 @@ class FitQuestion(Request):
     ] = ()
     no_calibration: Annotated[bool, Flag(switch, None, "ignore this machine's measurements", _CARDS)] = False
     price: Annotated[
-        Prices, Flag(read_price, "[GPU=]N", "to buy one card; repeatable", _COSTS, repeats="append")
+        Prices, Flag(purchase_price, "[GPU=]N", "to buy one card; repeatable", _COSTS, repeats="append")
     ] = ()
     hourly: Annotated[
         Prices, Flag(read_price, "[GPU=]N", "to rent one for an hour; repeatable", _COSTS, repeats="append")

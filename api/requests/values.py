@@ -2,21 +2,38 @@
 
 import math
 import os
+import re
+import warnings
 from collections.abc import Callable, Iterable, Sequence
+from itertools import pairwise
 from typing import TypeVar
+
+from gputop_llm.core.errors import InputNote
+from gputop_llm.core.typed_numbers import both_readings, may_be_thousands, plain_digits, without_currency
 
 Number = TypeVar("Number", int, float)
 _SWITCH = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(("0", "false", "no", "off"), False)
+
+_OTHER_SPELLINGS = {
+    "exllama": "exllamav2", "exllama2": "exllamav2", "exl2": "exllamav2", "llamacpppython": "llamacpp",
+    "llamacppserver": "llamaserver",
+}  # fmt: skip
 
 
 class BadValue(ValueError):
     """Says what is wrong with a value. Whoever knows where it was given adds that."""
 
 
+def _ambiguous(figure: str) -> BadValue:
+    return BadValue(f"'{figure}' is ambiguous. {both_readings(figure).rstrip('.')}")
+
+
 def within(kind: Callable[[str], Number], low: float, high: float) -> Callable[[object], Number]:
     def read(value: object) -> Number:
+        if kind is float and may_be_thousands(str(value), ","):
+            raise _ambiguous(str(value))
         try:
-            number = kind(str(value))
+            number = kind(plain_digits(str(value)))
         except ValueError:
             number = None
         if number is None or not low <= number <= high:
@@ -32,15 +49,65 @@ def _comma_text(value: object) -> str:
     return ",".join(map(str, value)) if is_list else str(value)  # type: ignore[call-overload]
 
 
+def _note_thousands(typed: str, parts: list[str], parse: Callable[[str], Number]) -> None:
+    """Say so where two entries of a list may be one number with a comma in it, as in 8,192."""
+    for left, right in pairwise(parts):
+        if f"{left},{right}" not in typed or not may_be_thousands(f"{left},{right}", ","):
+            continue
+        joined = int(left + right)
+        if len(left) > 1 and joined % 1024 and joined % 500:
+            continue  # 128,512 is a usual list, and no usual number.
+        try:
+            parse(str(joined))
+        except BadValue:
+            continue
+        note = f"'{typed}' was read as a list: {', '.join(parts[:-1])} and {parts[-1]}."
+        warnings.warn(f"{note} For the one number, write {joined}.", InputNote, stacklevel=2)
+
+
 def listed(parse: Callable[[str], Number]) -> Callable[[object], list[Number]]:
     def read(value: object) -> list[Number]:
         typed = _comma_text(value)
         parts = [part.strip() for part in typed.strip(", ").split(",")]
         if any(len(part) > 1 and part.startswith("0") and part.isdigit() for part in parts):
             raise BadValue(f"commas part the numbers of '{typed}', so write 1024, not 1,024")
-        return [parse(part) for part in parts]
+        numbers = [parse(part) for part in parts]
+        if isinstance(value, str):
+            _note_thousands(typed, parts, parse)
+        return numbers
 
     return read
+
+
+def token_count(low: int, high: int) -> Callable[[object], int]:
+    """Reads a count such as 8192, 8,192 or 8k, where k is 1024."""
+
+    def read(value: object) -> int:
+        in_k = re.fullmatch(r"(\d{1,9}(?:\.\d{1,2})?) ?k", str(value).strip().lower())
+        try:
+            return within(int, low, high)(round(float(in_k[1]) * 1024) if in_k else value)
+        except BadValue:
+            raise BadValue(f"'{value}' is not a whole number from {low:,} to {high:,}") from None
+
+    return read
+
+
+def large_figure(low: float, high: float) -> Callable[[object], float]:
+    """Reads a figure that is often in the thousands, and says how it took one such as 1.008."""
+
+    def read(value: object) -> float:
+        number = within(float, low, high)(plain_digits(str(value)))
+        if isinstance(value, str) and number < 10 and may_be_thousands(value):
+            note = f"'{value}' was read as {number:g}, not as thousands. {both_readings(value)}"
+            warnings.warn(note, InputNote, stacklevel=2)
+        return number
+
+    return read
+
+
+def gpu_layers(value: object) -> int | None:
+    """None for all of them, which llama.cpp's users write as -1."""
+    return None if str(value).strip().lower() in ("-1", "all") else within(int, 0, 9999)(value)
 
 
 def text(value: object) -> str:
@@ -87,12 +154,7 @@ def seconds(value: object) -> float:
     return within(float, 0.000001, 10**6)(figure.removesuffix("s"))
 
 
-def tokens(value: object) -> int:
-    """A count such as 8192 or 32k."""
-    figure = str(value).lower()
-    if figure.endswith("k"):
-        return 1024 * within(int, 1, 2**14)(figure.removesuffix("k"))
-    return within(int, 1, 2**24)(value)
+tokens = token_count(1, 2**24)
 
 
 def model_name(value: object) -> str:
@@ -115,14 +177,35 @@ def gpu_split(value: object) -> tuple[float, ...] | None:
     return sizes
 
 
-def read_price(value: object) -> tuple[str, float]:
-    """A card's name, empty for every card, and dollars: from `700`, `3090=700` or a pair."""
+def _name_and_figure(value: object) -> tuple[str, str]:
     typed = "=".join(map(str, value)) if isinstance(value, tuple) else str(value)
     name, _, figure = typed.rpartition("=")
-    return name, within(float, 0, 10**7)(figure.strip().removeprefix("$"))
+    return name, without_currency(figure)
+
+
+def read_price(value: object) -> tuple[str, float]:
+    """A card's name, empty for every card, and dollars: from `700`, `3090=700` or a pair."""
+    name, figure = _name_and_figure(value)
+    return name, within(float, 0, 10**7)(figure)
+
+
+def purchase_price(value: object) -> tuple[str, float]:
+    """As `read_price`, for a sum that may be in the thousands."""
+    name, figure = _name_and_figure(value)
+    was_typed = isinstance(value[-1] if isinstance(value, tuple) and value else value, str)
+    if was_typed and may_be_thousands(figure):
+        raise _ambiguous(figure)
+    return read_price((name, plain_digits(figure)))
+
+
+def _spelling_key(name: object) -> str:
+    key = re.sub(r"[\W_]", "", str(name).lower())
+    return _OTHER_SPELLINGS.get(key, key)
 
 
 def one_of(choices: Sequence[str], value: object) -> object:
-    if value not in choices:
-        raise BadValue(f"'{value}' is not one of: {', '.join(choices)}")
-    return value
+    """The choice that the value spells, whatever its case and punctuation: `Llama.cpp` is `llamacpp`."""
+    for choice in choices:
+        if _spelling_key(choice) == _spelling_key(value):
+            return choice
+    raise BadValue(f"'{value}' is not one of: {', '.join(choices)}")
