@@ -151,6 +151,8 @@ class RunEnded(Stamped, frozen=True):
     text: str = ""
     """Text that was held back for a token that never came."""
     torch_peak_bytes: Bytes | None = None
+    core_wait: Annotated[float, Meta(ge=0, le=1)] | None = None
+    """During decode."""
 
 
 class ProbeStarted(Stamped, frozen=True):
@@ -229,6 +231,7 @@ class Measured(Stamped, frozen=True):
 
 class CellEnded(Stamped, frozen=True):
     torch_peak_bytes: Bytes | None = None
+    core_wait: Annotated[float, Meta(ge=0, le=1)] | None = None
 
 
 class BenchEnded(Stamped, frozen=True):
