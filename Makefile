@@ -31,6 +31,15 @@ test-slow: dev ## Run the tests that take seconds each: real models, torch, whol
 test-servers: dev .servers/llama.cpp .servers/ollama .servers/prometheus ## Test against the real servers
 	$(BIN)/pytest -m servers $(ARGS)
 
+test-vllm: dev .servers/vllm ## Test against vLLM's real scheduler, API and metrics; needs no GPU
+	$(BIN)/pytest -m vllm $(ARGS)
+
+# vLLM and xgrammar come without their dependencies, most of which are CUDA libraries.
+.servers/vllm:
+	$(PYTHON) -m venv $@ && \
+	$@/bin/pip install --quiet --only-binary :all: --no-compile -r tests/standins/vllm/requirements.txt && \
+	$@/bin/pip install --no-deps vllm==0.35.0 xgrammar==0.2.9 || { rm -rf $@; exit 1; }
+
 # One environment each: Ollama crashes if it finds llama.cpp's ggml library beside its own.
 .servers/%:
 	@test -n "$(CONDA)" || { echo "The servers come from conda-forge: install micromamba, mamba or conda."; exit 1; }
