@@ -12,6 +12,7 @@ from gputop_llm.core.fleet import FleetGpu
 from gputop_llm.core.model import ModelInfo
 from gputop_llm.core.quality import Quality, TokenDiff
 from gputop_llm.core.readings import Gpu, Host
+from gputop_llm.core.speculation import Speculation
 from gputop_llm.core.sweep import Cell, Count, Limits
 from gputop_llm.core.trial import Stream
 from gputop_llm.core.units import out_of, percent
@@ -128,6 +129,14 @@ class Token(Stamped, frozen=True):
     count: Count = 1
     """For a server's chunk: its tokens, or 1 as an estimate."""
     reasoning: bool = False
+    same_pass: bool = False
+    """Under speculation: it came from the same pass as the token before it."""
+
+
+class Speculated(Stamped, frozen=True):
+    """The run's totals so far, emitted after the tokens that they cover."""
+
+    totals: Speculation
 
 
 class Counted(Stamped, frozen=True):
@@ -144,6 +153,12 @@ class Counted(Stamped, frozen=True):
     prefill_tok_s: float | None = None
     decode_tok_s: float | None = None
     ttft_s: float | None = None
+    first: Count | None = None
+    """An estimate of the first chunk's tokens, if chunks held several and the server did not count them."""
+    hidden: Count = 0
+    """Tokens of reasoning that came before the first chunk, and were never sent."""
+    after_load: bool = False
+    """The server loaded its model while the request waited."""
 
 
 class RunEnded(Stamped, frozen=True):
@@ -255,6 +270,16 @@ class Traffic(Stamped, frozen=True):
     missing: str | None = None
     """What the server does not expose, and the flag that would."""
     error: str | None = None
+    context_estimated: bool = False
+    """`context` comes from the lengths of ended requests."""
+    speculating: bool = False
+    tokens_per_pass: Rate | None = None
+    """For one stream under speculation; None if the server does not count its passes."""
+    drafted_per_pass: Rate | None = None
+    copies: Count = 1
+    """The data-parallel groups that are at work. Each makes its own passes."""
+    shared_layers: Literal["experts", "feed-forward"] | None = None
+    """What those groups hold only once between them."""
 
 
 class FleetRead(Stamped, frozen=True):
@@ -280,7 +305,7 @@ Event = (
     | Prefilled | Token | RunEnded | ProbeStarted | ProbeStep | ProbeEnded | Sample
     | RaceStarted | LaneStarted | ScoringStarted | Scored | Compared | RaceEnded
     | BenchStarted | Planned | CellStarted | WarmedUp | Measured | CellEnded | BenchEnded | Ended
-    | Described | Sent | Counted | Traffic | FleetRead
+    | Speculated | Described | Sent | Counted | Traffic | FleetRead
 )  # fmt: skip
 JOB_STARTS = (RaceStarted, BenchStarted)
 JOB_ENDS = (RaceEnded, BenchEnded)

@@ -7,6 +7,7 @@ from itertools import pairwise
 from msgspec import Struct
 
 from gputop_llm.core.quality import mean_and_error
+from gputop_llm.core.speculation import Speculation
 from gputop_llm.core.sweep import Count, Limits
 
 
@@ -26,6 +27,7 @@ class Stream(Struct, frozen=True, omit_defaults=True):
     """Everything came in one burst, so the arrivals say nothing of the model."""
     server_tok_s: float | None = None
     error: str | None = None
+    speculation: Speculation | None = None
 
     @property
     def steps(self) -> int:

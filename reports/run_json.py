@@ -12,6 +12,7 @@ from gputop_llm.reports.gpus import gpu_json
 from gputop_llm.reports.words.advice import above_roof, advice, causes
 from gputop_llm.reports.words.explain import explain
 from gputop_llm.reports.words.probe import read_probe
+from gputop_llm.reports.words.speculation import speculation_json
 
 
 def model_json(model: ModelInfo | None, requested: str | None) -> Json:
@@ -153,6 +154,7 @@ def run_json(snapshot: Snapshot, run: Run | None, interrupted: bool, explained: 
         "decode": _phase(run, run.decode if run else Phase("decode")),
         "time_per_token": spread
         and {key: getattr(spread, key) for key in ("median_s", "p99_s", "worst_s", "stalls")},
+        "speculation": run and speculation_json(run.speculation),
         "peak_memory_bytes": run and run.peak_memory_bytes,
         "torch_peak_bytes": run.torch_peak_bytes if run and run.torch_peak_bytes else failure_peak,
         "devices": [_device(place, snapshot) for place in model.placements] if model else [],

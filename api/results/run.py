@@ -47,6 +47,18 @@ class Phase(Record):
     above_roof: str | None
 
 
+class Speculation(Record):
+    passes: int
+    drafted: int | None
+    accepted: int
+    acceptance: float | None
+    tokens_per_pass: float | None
+    drafter: str
+    """`ngram`, `model` or `unknown`."""
+    estimated: bool
+    note: str | None
+
+
 class TimePerToken(Record):
     median_s: float
     p99_s: float
@@ -130,6 +142,7 @@ class Generation(Record):
     prefill: Phase
     decode: Phase
     time_per_token: TimePerToken | None
+    speculation: Speculation | None
     peak_memory_bytes: int | None
     torch_peak_bytes: int | None
     devices: list[Device]

@@ -125,6 +125,8 @@ class State:
                 self._saw_traffic(event, self._model)
             case ev.FleetRead():
                 self._fleet.read(event.t, event.source, event.gpus, event.error)
+            case ev.Speculated() if self._tally:
+                self._tally.speculation = event.totals
             case ev.Sent() if self._tally:
                 self._tally.sent(event)
             case ev.Counted() if self._tally:
