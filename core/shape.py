@@ -14,6 +14,8 @@ class Attention(Struct, frozen=True):
     window: int | None = None
     stores: bool = True
     """False for a layer that reads an earlier layer's cache, and has none of its own."""
+    keeps_all: bool = False
+    """True for a window that limits what is read, while llama.cpp still stores the whole context."""
 
     @classmethod
     def grouped(cls, heads: int, kv_heads: int, key: int, value: int, window: int | None) -> "Attention":
@@ -56,6 +58,7 @@ class Uncovered(Struct, frozen=True):
     """Something in a model's header that no counting rule covers."""
 
     what: str
+    """A noun phrase, such as `the tensor attn_mix`."""
     affects: Literal["cache", "weights", "both"] = "both"
 
 
@@ -106,12 +109,3 @@ class ModelShape(Struct, frozen=True):
 
     def is_unsure_of(self, figure: Literal["cache", "weights"]) -> bool:
         return any(gap.affects in (figure, "both") for gap in self.uncovered)
-
-    @property
-    def caveat(self) -> str | None:
-        """The sentence that goes beside every counted figure, if the rules do not cover the whole model."""
-        if not self.uncovered:
-            return None
-        figures = " and ".join(figure for figure in ("weights", "cache") if self.is_unsure_of(figure))
-        gaps = "; ".join(gap.what for gap in self.uncovered)
-        return f"Counts of the {figures}, and all that follows from them, may be wrong: {gaps}."

@@ -87,7 +87,9 @@ class Part:
         """
         elements = 0
         for kind, count in self._attention.items():
-            kept = min(tokens, whole_pages(kind.window + chunk)) if kind.window and chunk else tokens
+            kept = tokens
+            if kind.window and chunk and not kind.keeps_all:
+                kept = min(tokens, whole_pages(kind.window + chunk))
             elements += count * kind.kv_elements * kept if kind.stores else 0
         return elements
 

@@ -1,0 +1,1 @@
+"""The counting rules of each family of models."""
