@@ -10,6 +10,7 @@ from gputop_llm.core.roofline.work import Part
 from gputop_llm.reports.formats import Json
 from gputop_llm.reports.gpus import gpu_json
 from gputop_llm.reports.words.advice import above_roof, advice, causes
+from gputop_llm.reports.words.counts import count_caveat
 from gputop_llm.reports.words.explain import explain
 from gputop_llm.reports.words.probe import read_probe
 from gputop_llm.reports.words.speculation import speculation_json
@@ -23,7 +24,10 @@ def model_json(model: ModelInfo | None, requested: str | None) -> Json:
         "bits_per_weight": shape and shape.bits_per_weight,
         "weight_bytes_per_token": shape and round(Part(shape).decode(0).weight_bytes),
         "kv_bytes_per_token": model and model.kv_bytes_per_token,
+        "state_bytes": shape and shape.state_bytes,
         "parameters": shape and shape.parameters,
+        "active_parameters": shape and shape.active_parameters,
+        "count_caveat": count_caveat(model),
         "format": (model and model.format) or None,
         "engine_version": model and model.engine_version,
         "engine_reason": model and model.engine_reason,

@@ -9,7 +9,10 @@ class Model(Record):
     bits_per_weight: float | None
     weight_bytes_per_token: int | None
     kv_bytes_per_token: int | None
+    state_bytes: int | None
     parameters: int | None
+    active_parameters: int | None
+    count_caveat: str | None
     format: str | None
     engine_version: str | None
     engine_reason: str | None

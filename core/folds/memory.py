@@ -29,10 +29,9 @@ def _use(snapshot: Snapshot, model: ModelInfo, place: Placement) -> MemoryUse | 
     part = Part(model.shape, place.layers, place.head)
     weights = round(part.stored_bytes * place.share)
     per_token = part.kv_elements_per_token * model.kv_element_bytes * place.share
-    cache, kv_used = (
-        round(per_token * model.context),
-        round(per_token * min(snapshot.context_used, model.context)),
-    )
+    state = part.state_bytes * place.share
+    cache = round(state + per_token * model.context)
+    kv_used = round(state + per_token * min(snapshot.context_used, model.context))
     ours_other = None if ours is None else max(0, ours - weights - cache)
     held = weights + cache + (ours_other or 0)
     others = max(0, used - held)

@@ -10,6 +10,7 @@ from gputop_llm.core.folds.bench import BenchSnapshot
 from gputop_llm.core.folds.bench_row import PhaseResult, Row
 from gputop_llm.core.sweep import Cell, Limits
 from gputop_llm.core.units import MISSING, clock, decimal, duration, number, percent
+from gputop_llm.reports.words.counts import count_caveat
 
 INCLUDES = (
     ("prefill", "new prompt tokens of all streams / time until each has a token"),
@@ -183,7 +184,8 @@ def remarks(bench: BenchSnapshot) -> list[str]:
             for text in kind(row):
                 cells.setdefault(text, []).append(str(position))
     unused_gpu = bench.model.unused_gpu if bench.model else None
-    general = dict.fromkeys([bench.failure.message if bench.failure else None, unused_gpu, bench.notice])
+    failure = bench.failure.message if bench.failure else None
+    general = dict.fromkeys([failure, unused_gpu, count_caveat(bench.model), bench.notice])
     return [*filter(None, general), *(f"#{', '.join(numbers)}: {text}" for text, numbers in cells.items())]
 
 
