@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from gputop_llm.calls.race import race
     from gputop_llm.calls.replay import replay
     from gputop_llm.calls.run import run
+    from gputop_llm.calls.traffic import traffic
     from gputop_llm.calls.watch import watch
     from gputop_llm.core.errors import BadInput, Interrupted, Problem
     from gputop_llm.results.base import Result
@@ -23,11 +24,12 @@ if TYPE_CHECKING:
     from gputop_llm.results.fit import FitResult
     from gputop_llm.results.gpus import GpusResult, WatchResult
     from gputop_llm.results.run import DashboardResult, RaceResult, RunResult
+    from gputop_llm.results.traffic import TrafficResult
 
 __all__ = [
     "BadInput", "BenchResult", "CompareResult", "DashboardResult", "FitResult", "GpusResult", "Interrupted",
-    "Problem", "RaceResult", "Result", "RunResult", "WatchResult",
-    "bench", "compare", "fit", "gpus", "race", "replay", "run", "watch",
+    "Problem", "RaceResult", "Result", "RunResult", "TrafficResult", "WatchResult",
+    "bench", "compare", "fit", "gpus", "race", "replay", "run", "traffic", "watch",
 ]  # fmt: skip
 
 # A function lives in the module of `calls` that has its name.
@@ -38,6 +40,7 @@ _CLASSES = {
     "results.fit": ("FitResult",),
     "results.gpus": ("GpusResult", "WatchResult"),
     "results.run": ("DashboardResult", "RaceResult", "RunResult"),
+    "results.traffic": ("TrafficResult",),
 }
 
 if not TYPE_CHECKING:
