@@ -22,6 +22,7 @@ def add_display(parser: Parser) -> None:
     )
     add("--no-color", action="store_true", help="no colours, as with NO_COLOR")
     add("--light", action="store_true", help="a light background")
+    add("--blocks", action="store_true", help="charts of block characters, for a font without braille")
     add("--low-bandwidth", action="store_true", help="one frame a second, for a slow link")
 
 
@@ -49,9 +50,8 @@ def prepare_display(args: argparse.Namespace) -> Display:
     )
     if in_screen or args.low_bandwidth:
         os.environ.pop("COLORTERM", None)
-    return Display(
-        _locale_lacks_utf8() if args.ascii is None else args.ascii, colour, args.light, args.low_bandwidth
-    )
+    only_ascii = _locale_lacks_utf8() if args.ascii is None else args.ascii
+    return Display(only_ascii, colour, args.light, args.low_bandwidth, getattr(args, "blocks", False))
 
 
 def raise_unless_quit(ending: str) -> None:

@@ -8,6 +8,8 @@ class Display(NamedTuple):
     colour: bool = True
     light: bool = False
     low_bandwidth: bool = False
+    blocks: bool = False
+    """Charts of block characters, for a font without braille."""
 
     @property
     def frame_s(self) -> float:

@@ -1,0 +1,1 @@
+"""The monitor: every GPU by itself, and who runs on it."""
