@@ -14,6 +14,7 @@ from gputop_llm.requests.common import (
     Prompting,
     Recorded,
 )
+from gputop_llm.requests.gpus import gpu_numbers
 from gputop_llm.requests.values import switch, within
 
 
@@ -41,5 +42,7 @@ class DashboardRequest(Prompting, Recorded, LoadingOneModel, Generation):
             within(float, 0.2, 60), "S", "seconds between readings (default: 0.5, or 2 with --low-bandwidth)"
         ),
     ] = None
+    only: Annotated[Sequence[int] | None, Flag(gpu_numbers, "N,N", "show only these GPUs")] = None
+    read_only: Annotated[bool, Flag(switch, None, "never send a signal to a process")] = False
     dcgm: Sequence[str] = ()
     prometheus: Sequence[str] = ()

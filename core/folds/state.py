@@ -59,6 +59,8 @@ class Snapshot(Struct, frozen=True):
     fleet: Fleet | None = None
     sensor_note: str | None = None
     load_started_t: float | None = None
+    cards: dict[str, tuple[Point, ...]] = {}
+    """By GPU label: its own series."""
 
     @property
     def latest_run(self) -> Run | None:
@@ -194,6 +196,7 @@ class State:
             gpu_bounds={name: label.bound for name, label in self._gpu_labels.items()},
             points=tuple(self._history.points),
             scope=self._history.scope,
+            cards=self._history.cards,
             trail=tuple(self._trail),
             probe=tuple(self._probe),
             traffic=self._traffic,
@@ -264,6 +267,7 @@ class State:
             self._gpu_labels.setdefault(gpu.label, SteadyLabel()).update(sample.t, gpu.counter_verdict.bound)
         tok_s: float | None = 0.0 if self._model else None
         bound: Bound | None = None
+        phase: PhaseName | None = None
         if self._traffic_conditions and self._sample:
             self._traffic_conditions.add(self._sample, sample)
         if self._tally:
@@ -271,19 +275,22 @@ class State:
             decode = self._tally.live_decode()
             # The prefill's colour is due once, even if it ended before this sample.
             bound = (decode if self._decoding else self._tally.prefill).verdict.bound
+            phase = "decode" if self._decoding else "prefill"
             tok_s = self._recent_rate(self._tally)
             self._extend_trail(decode)
         elif self._ended_uncharted and self._last_run:
             tok_s, bound = self._last_run.decode.tok_s, self._last_run.decode.verdict.bound
+            phase = "decode"
         elif self._model and self._model.server:
             tok_s = self._traffic.decode_tok_s if self._traffic else None
+            phase = self._in_flight.name if self._in_flight else None
             bound = self._in_flight.verdict.bound if self._in_flight else None
         else:
             bounds = [self._gpu_labels[g.label].bound for g in model_gpus(self._model, sample) or sample.gpus]
             known = [bound for bound in bounds if bound != "unknown"]
             bound = max(known, key=known.count, default=None)
         self._ended_uncharted = False
-        self._history.add(sample, self._model, tok_s, bound)
+        self._history.add(sample, self._model, tok_s, bound, phase, self._gpu_labels)
         self._sample = sample
 
     def _recent_rate(self, tally: RunTally) -> float | None:
