@@ -35,6 +35,7 @@ def _row_json(row: Prediction, report: FitReport) -> dict[str, object]:
         "engine": row.job.engine,
         "bits_per_weight": row.bits_per_weight,
         "weights_bytes": row.footprint.weights,
+        "weight_bytes_per_token": row.weight_bytes_per_token,
         "kv_bytes": row.footprint.kv,
         "buffers_bytes": row.footprint.buffers,
         "available_bytes": round(row.count * row.card.usable_bytes),
@@ -65,7 +66,12 @@ def fit_json(report: FitReport) -> dict[str, object]:
     return {
         "kind": "fit",
         "predicted": True,
-        "model": {"name": report.model, "parameters": report.parameters},
+        "model": {
+            "name": report.model,
+            "parameters": report.parameters,
+            "active_parameters": report.active_parameters,
+            "count_caveat": report.count_caveat,
+        },
         **job,
         "tariff": msgspec.to_builtins(report.tariff),
         "rows": [_row_json(row, report) for row in report.rows],
@@ -149,11 +155,14 @@ def _notes(report: FitReport) -> list[str]:
     for note, labels in labels_by_note.items():
         whose = ", ".join(labels) if len(labels) <= 8 else f"{len(labels)} rows"
         notes.append(f"{whose}: {note}")
-    return [*notes, *report.notes]
+    return [*notes, *(note for note in report.notes if note != report.count_caveat)]
 
 
 def fit_text(report: FitReport) -> str:
-    parts = [_wrapped(f"PREDICTED, not measured: {words.job_text(report)}"), _chart(report)]
+    parts = [_wrapped(f"PREDICTED, not measured: {words.job_text(report)}")]
+    if report.count_caveat:
+        parts.append(_wrapped(report.count_caveat))
+    parts.append(_chart(report))
     parts += map(aligned, _tables(report))
     pairs = _pairs(report)
     if pairs:

@@ -19,6 +19,7 @@ from gputop_llm.models.built_in import DESIGNS, built_in_name
 from gputop_llm.models.outline import Outline, read_outline
 from gputop_llm.models.spec import names_a_server
 from gputop_llm.reports.fit import fit_json, fit_text
+from gputop_llm.reports.words.counts import shape_caveat
 from gputop_llm.reports.words.fit import FitReport
 from gputop_llm.requests.base import takes
 from gputop_llm.requests.common import name_list
@@ -128,7 +129,11 @@ def predict(
         for engine, predictor in predictors
     )
     costs = RunningCosts(question.electricity, question.years)
-    return FitReport(outlines[0].name, shape.parameters, job, costs, rows, tuple(notes))
+    if caveat := shape_caveat(shape):
+        notes.insert(0, caveat)
+    return FitReport(
+        outlines[0].name, shape.parameters, job, costs, rows, tuple(notes), shape.active_parameters, caveat
+    )
 
 
 @takes(FitRequest)

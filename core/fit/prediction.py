@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from gputop_llm.core.commands import KV_ELEMENT_BYTES
 from gputop_llm.core.fit import speed_constants as fitted
@@ -73,6 +74,7 @@ class Prediction(Struct, frozen=True):
     prefill: Rate | None = None
     calibrated_by: int = 0
     notes: tuple[str, ...] = ()
+    weight_bytes_per_token: int | None = None
 
     @property
     def label(self) -> str:
@@ -123,6 +125,7 @@ class Predictor:
         expands = job.engine == "exllamav2" and job.kv != "f16"
         part = Part(shape, kv_element_bytes=KV_ELEMENT_BYTES[job.kv] + expands * EXLLAMA_EXPANSION_BYTES)
         self.step = part.decode(1, job.context, job.batch).times(1 / job.context)
+        self._token_bytes = round(part.decode(0).weight_bytes)
         self.prompt = part.prefill(job.context, chunk=CHUNK, batch=job.batch)
 
     def terms(self, card: Card) -> tuple[Decode, Prefill]:
@@ -198,6 +201,9 @@ class Predictor:
         return [doubt for applies, doubt in cases if applies]
 
     def predict(self, card: Card, count: int = 1, measured: Sequence[Measurement] = ()) -> Prediction:
+        return replace(self._predict(card, count, measured), weight_bytes_per_token=self._token_bytes)
+
+    def _predict(self, card: Card, count: int, measured: Sequence[Measurement]) -> Prediction:
         job, sizer, shares = self._job, self._sizer, card.shares_ram
         footprint, room = sizer.footprint(job, count, shares), count * card.usable_bytes
         obstacle = _obstacle(card, count, job)

@@ -21,6 +21,9 @@ _NICKNAMES = {"FP16": "F16", "Q8": "Q8_0", "Q6": "Q6_K", "MXFP4_MOE": "MXFP4"}
 _EXL2 = re.compile(r"(?:EXL2[ _:-]*)?(\d(?:[._]\d+)?) ?(?:BPW)?")
 _EXL2_HEAD_BITS = 6.3
 _GPTQ_BITS = 4.16
+VALUE_KINDS = ("attn_v", "attn_qkv", "attn_kv_b")
+"""The matrices that llama-quantize treats as attention's values."""
+_KEPT_IN_F16 = ("altup", "laurel", "per_layer_model_proj")
 
 
 class Matrix(NamedTuple):
@@ -44,6 +47,7 @@ def _mixed_type(quant: str, matrix: Matrix, model: Traits) -> str:
     """The type that llama-quantize gives a matrix: the format's own, or a finer one if it is sensitive."""
     base = re.sub(r"_[SML]$", "", quant)
     kind, layer, layers = matrix.kind.removesuffix("_exps").removesuffix("_shexp"), matrix.layer, model.layers
+    kind = "attn_v" if kind in VALUE_KINDS else kind
     eighth, grouped = layers // 8, model.heads_per_kv_head >= 4
     sensitive = layer < eighth or layer >= 7 * layers // 8 or (layer - eighth) % 3 == 2
     finer: dict[str, str | bool] = {}
@@ -77,7 +81,8 @@ def _mixed_type(quant: str, matrix: Matrix, model: Traits) -> str:
 def _gguf_bytes(quant: str, matrix: Matrix, model: Traits) -> int:
     if matrix.kind == "ffn_gate_inp":
         return 4 * matrix.weights
-    name = "F16" if quant in ("F16", "BF16") else _mixed_type(quant, matrix, model)
+    is_kept = quant in ("F16", "BF16") or matrix.kind.startswith(_KEPT_IN_F16)
+    name = "F16" if is_kept else _mixed_type(quant, matrix, model)
     usable = (
         each for each in (name, _FALLBACKS.get(name, name), "F16") if matrix.row % BY_NAME[each].block == 0
     )
@@ -85,7 +90,7 @@ def _gguf_bytes(quant: str, matrix: Matrix, model: Traits) -> int:
 
 
 def _packed_bytes(bits: float, head_bits: float, matrix: Matrix) -> int:
-    exceptions = {"output": head_bits, "token_embd": 16, "ffn_gate_inp": 16}
+    exceptions = {"output": head_bits, "token_embd": 16, "per_layer_token_embd": 16, "ffn_gate_inp": 16}
     return round(matrix.weights * exceptions.get(matrix.kind, bits) / 8)
 
 

@@ -1,5 +1,6 @@
 """Sorting a file's tensors into a model's shape, whatever the format."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Literal, NamedTuple
@@ -7,6 +8,7 @@ from typing import Literal, NamedTuple
 from gputop_llm.core.shape import Attention, Layer, ModelShape, Weights
 
 Role = Literal["dense", "routed", "embedding", "head", "norm", "lookup"]
+_ELEMENTWISE = re.compile(r"norm|^ssm_conv1d|^shortconv\.conv$|^ssm_[ad]$|_lerp|^time_mix_first$")
 
 
 class Sorted(NamedTuple):
@@ -43,6 +45,11 @@ def assemble(
 def positive(value: object) -> int | None:
     """A count from a header, or None for anything that cannot be one."""
     return value if type(value) is int and 0 < value < 2**40 else None
+
+
+def is_multiplied(kind: str) -> bool:
+    """False for the tensors that may have two dimensions, but are applied element by element."""
+    return not _ELEMENTWISE.search(kind)
 
 
 def windowed(layer: int, period: int) -> bool:

@@ -17,6 +17,9 @@ class FitReport(Struct, frozen=True):
     tariff: RunningCosts
     rows: tuple[Prediction, ...]
     notes: tuple[str, ...] = ()
+    active_parameters: int | None = None
+    count_caveat: str | None = None
+    """What no counting rule covers. It is the first of the notes too."""
 
     @property
     def ranked(self) -> list[Prediction]:
