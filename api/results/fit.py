@@ -20,6 +20,7 @@ class Prediction(Record):
     engine: str
     bits_per_weight: float | None
     weights_bytes: float
+    weight_bytes_per_token: int | None
     kv_bytes: float
     buffers_bytes: float
     available_bytes: int
@@ -39,6 +40,8 @@ class Prediction(Record):
 class FitModel(Record):
     name: str
     parameters: int
+    active_parameters: int | None
+    count_caveat: str | None
 
 
 class RunningCosts(Record):
