@@ -151,12 +151,11 @@ class Http:
 
     def _explain_denial(self, url: str, reply: aiohttp.ClientResponse, said: str) -> str:
         """The message for a 401 or a 403: what the server lacks, and where the user can give it."""
-        host, status, sent = (
-            urlsplit(url).netloc,
-            f"(HTTP {reply.status})",
-            headers_for(self._credentials, url),
-        )
-        entry = f'"{url.partition("://")[0]}://{host}"'
+        parts, sent = urlsplit(url), headers_for(self._credentials, url)
+        host, status = parts.netloc, f"(HTTP {reply.status})"
+        # An entry for the whole host would replace the API key on a server's other pages.
+        path = parts.path if parts.path.endswith("/metrics") else ""
+        entry = f'"{parts.scheme}://{host}{path}"'
         wants_login = reply.headers.get("WWW-Authenticate", "").lower().startswith("basic")
         if "no org id" in said.lower():  # The words of Mimir and Cortex.
             example = f'{entry} = {{headers = {{X-Scope-OrgID = "..."}}}}'

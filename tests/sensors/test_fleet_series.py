@@ -1,6 +1,7 @@
 """dcgm-exporter's series under their old and new names, directly and through the real Prometheus."""
 
 import json
+import os
 import subprocess
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,6 +15,7 @@ from gputop_llm.sensors.fleets.dcgm import FIELDS, fleet_gpus
 from gputop_llm.sensors.metrics_text import read_series
 from tests.engines.servers.test_real_servers import INSTALLED, free_address
 from tests.standins.servers import Server, exporter_text
+from tests.support import cli_json
 
 PAGES = Path(__file__).parents[1] / "fixtures/fleets"
 NEW_NAMES, MIG = (PAGES / "dcgm-4.9.prom").read_text(), (PAGES / "dcgm-mig.prom").read_text()
@@ -104,7 +106,9 @@ def test_the_real_prometheus_takes_a_password_and_gives_every_kind_of_gpu_an_age
         )
         assert "refused its credentials (HTTP 401)" in read("wrong horse").error
         assert wait_until(lambda: read(PASSWORD).gpus, 60)
-        through = read(PASSWORD).to_dict()["gpus"]
+        (tmp_path / "auth.toml").write_text(os.environ[AUTH_VARIABLE])
+        monkeypatch.delenv(AUTH_VARIABLE)
+        through = cli_json("gpus", "--prometheus", address, "--auth-file", tmp_path / "auth.toml")["gpus"]
     assert len(through) == 12 and all(0 < gpu["age_s"] < 20 for gpu in through)
     direct = from_exporter(page).to_dict()["gpus"]
     assert [gpu | {"age_s": 0} for gpu in through] == [gpu | {"age_s": 0} for gpu in direct]
