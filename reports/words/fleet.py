@@ -41,5 +41,5 @@ def summary(fleet: Fleet) -> str:
 def lacking(fleet: Fleet) -> str | None:
     """Advice on a counter that dcgm-exporter leaves out by default, if no GPU reports it."""
     if fleet.gpus and all(row.gpu.sm_pct is None for row in fleet.gpus):
-        return "For SM activity, export DCGM_FI_PROF_SM_UTIL_RATIO (before 4.9: _SM_ACTIVE)."
+        return "For SM activity, enable DCGM_FI_PROF_SM_UTIL_RATIO (before 4.9: _SM_ACTIVE)."
     return None
