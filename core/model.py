@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from gputop_llm.core.shape import ModelShape
+from gputop_llm.core.speculation import Drafter
 from gputop_llm.core.units import decimal
 
 CPU = "cpu"
@@ -47,6 +48,29 @@ class Rates(Struct, frozen=True):
         return f"{decimal(self.bandwidth, 'B/s')}, {decimal(self.compute, 'FLOP/s')}"
 
 
+class RoofConditions(Struct, frozen=True, omit_defaults=True):
+    """How a device's roofs were measured."""
+
+    setup: str
+    """The device and the settings that they hold for, under which they are cached."""
+    usual: Rates = Rates()
+    """The median repeat; a roof is the best one."""
+    other_cores: float | None = None
+    """How many cores other work kept busy."""
+    disturbed: bool = False
+    date: str | None = None
+
+
+class StepProbe(Struct, frozen=True):
+    """The least seconds of a pass over one, two and four tokens, from an empty cache."""
+
+    one_s: Annotated[float, Meta(ge=1e-9, le=1e9)]
+    two_s: Annotated[float, Meta(ge=1e-9, le=1e9)]
+    four_s: Annotated[float, Meta(ge=1e-9, le=1e9)]
+    four_bit_s: Annotated[float, Meta(ge=1e-9, le=1e9)] | None = None
+    """What one token's pass would take with 4-bit weights, by timing those kernels."""
+
+
 class Roofs(Struct, frozen=True):
     """A device's two limits. The user's figure beats a measured one, which beats the nominal one."""
 
@@ -55,6 +79,7 @@ class Roofs(Struct, frozen=True):
     given: Rates = Rates()
     note: str | None = None
     """Why the roofs were not measured, or why the measurement may be low."""
+    conditions: RoofConditions | None = None
 
     def pick(self, roof: Literal["bandwidth", "compute"]) -> tuple[float | None, str | None]:
         """The figure in force and its source."""
@@ -82,6 +107,10 @@ class Server(Struct, frozen=True):
     pids: tuple[int, ...] = ()
     """Its processes on this machine."""
     why_elsewhere: str | None = None
+    flags: tuple[tuple[str, str], ...] = ()
+    """The settings that bear on speed, by the server's long names for them. Never a secret."""
+    drafter: Drafter | None = None
+    """Set if it is known to speculate."""
 
 
 class ModelInfo(Struct, frozen=True):
@@ -114,6 +143,9 @@ class ModelInfo(Struct, frozen=True):
     """The engine's name as people write it. Show `title`."""
     fp32_sums: bool = False
     """The engine says that its matrix products add up in FP32."""
+    cores: int | None = None
+    """The logical CPUs that a local worker may use."""
+    probe: StepProbe | None = None
 
     def __post_init__(self) -> None:
         layers = range(len(self.shape.layers)) if self.shape else None
