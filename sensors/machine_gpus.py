@@ -7,9 +7,8 @@ from msgspec.structs import replace
 from gputop_llm.core.readings import Gpu
 from gputop_llm.sensors.apple import AppleIoreg
 from gputop_llm.sensors.drm.sources import AmdSysfs, IntelSysfs
-from gputop_llm.sensors.no_gpu import NO_GPU_REASON, gpus_are_off
+from gputop_llm.sensors.no_gpu import NO_GPU_REASON
 from gputop_llm.sensors.nvidia.nvml import Nvml
-from gputop_llm.sensors.processes import ProcessTable
 from gputop_llm.sensors.source import START_TIMEOUT_S, GpuSource
 
 SOURCES: list[type[GpuSource]] = [Nvml, AmdSysfs, IntelSysfs, AppleIoreg]
@@ -20,8 +19,7 @@ class MachineGpus:
     """Reads every source as one. Use it in a `with` block."""
 
     def __init__(self, start_timeout_s: float = START_TIMEOUT_S, no_gpu: bool = False) -> None:
-        self._sources = [] if no_gpu or gpus_are_off() else [source(start_timeout_s) for source in SOURCES]
-        self._processes = ProcessTable()
+        self._sources = [] if no_gpu else [source(start_timeout_s) for source in SOURCES]
 
     def use_profilers(self) -> None:
         """From now on, also read SM activity through DCGM or CUPTI, which need processes of their own."""
@@ -32,7 +30,7 @@ class MachineGpus:
         return any(source.profilers_are_starting() for source in self._sources)
 
     def read(self) -> tuple[Gpu, ...]:
-        return self._processes.describe(self._numbered(lambda source: source.read()))
+        return self._numbered(lambda source: source.read())
 
     def identities(self) -> tuple[Gpu, ...]:
         """What never changes, without the cost of a reading."""

@@ -1,9 +1,11 @@
 """What the system knows of the processes that the GPU drivers list."""
 
 import contextlib
+import os
 import time
 from collections.abc import Callable, Iterable
 from functools import lru_cache
+from pathlib import Path
 from typing import TypeVar
 
 import psutil
@@ -11,6 +13,7 @@ from msgspec.structs import replace
 
 from gputop_llm.core.readings import Gpu, GpuProcess, InferenceServer
 from gputop_llm.core.text import one_line
+from gputop_llm.sensors.sysfs import sysfs_root
 
 REFRESH_S = 2.0
 """How often a process's share of the CPU and of the GPU is read. Each reading costs system calls."""
@@ -26,6 +29,9 @@ _MODEL_FLAGS = (
     "--hf-repo",
     "-hf",
 )
+# The kernel gives the host's own PID namespace this number.
+_HOST_NAMESPACE = "pid:[4026531836]"
+_GPU_FILES = ("/dev/nvidia", "/dev/kfd", "/dev/dri/")
 Fact = TypeVar("Fact")
 
 
@@ -39,6 +45,22 @@ def _if_allowed(read: Callable[[], Fact]) -> Fact | None:
         return read()
     except (psutil.Error, OSError):
         return None
+
+
+def _pids_may_be_the_hosts() -> bool:
+    """In a container, NVIDIA's driver and ROCm may list the PIDs that processes have outside it."""
+    namespace = _if_allowed(lambda: str(Path("/proc/self/ns/pid").readlink()))
+    has_driver = any((sysfs_root() / "module" / name).exists() for name in ("nvidia", "amdgpu"))
+    return has_driver and namespace not in (None, _HOST_NAMESPACE)
+
+
+def _is_a_namesake(pid: int) -> bool:
+    """Whether the process with this PID here is not the one that the driver means, having no GPU open."""
+    if not _pids_may_be_the_hosts():
+        return False
+    descriptors = _if_allowed(lambda: list(Path(f"/proc/{pid}/fd").iterdir()))
+    files = list(filter(None, (_if_allowed(each.readlink) for each in descriptors or ())))
+    return bool(files) and not any(str(file).startswith(_GPU_FILES) for file in files)
 
 
 def _model_named(words: list[str]) -> str | None:
@@ -80,9 +102,11 @@ class _Tracked:
         self._cpu_pct: float | None = None
         self._cpu_s: float | None = None
         self._read_t = now
+        self.is_our_profiler = False
         # It fails for a host PID seen from a container, and for garbage from the driver.
         with contextlib.suppress(psutil.Error, OSError, OverflowError, ValueError):
-            self._read_facts(psutil.Process(pid), now)
+            if not _is_a_namesake(pid):
+                self._read_facts(psutil.Process(pid), now)
 
     def _read_facts(self, process: psutil.Process, now: float) -> None:
         from gputop_llm.sensors.command_line import masked_words, shown_command
@@ -100,6 +124,8 @@ class _Tracked:
             )
             self._born_t = now - max(0, time.time() - process.create_time())
             self._cpu_s = _if_allowed(lambda: sum(process.cpu_times()[:2]))
+            if OUR_PROFILER in (self._facts.command or ""):
+                self.is_our_profiler = process.uids().real == os.getuid()
         self._process = process
 
     def refresh(self, now: float) -> bool:
@@ -148,6 +174,6 @@ class ProcessTable:
     def _with_details(self, gpu: Gpu, now: float) -> Gpu:
         if not gpu.processes:
             return gpu
-        described = (self._tracked[each.pid].describe(each, now) for each in gpu.processes)
         # Our profiler holds a context but runs no work, so it must not count as a neighbour of the model.
-        return replace(gpu, processes=tuple(p for p in described if OUR_PROFILER not in (p.command or "")))
+        listed = (each for each in gpu.processes if not self._tracked[each.pid].is_our_profiler)
+        return replace(gpu, processes=tuple(self._tracked[each.pid].describe(each, now) for each in listed))

@@ -1,5 +1,6 @@
 """What a GPU vendor provides, and reading its devices so that a hanging driver holds nothing up."""
 
+import os
 import queue
 import threading
 from abc import ABC, abstractmethod
@@ -8,8 +9,12 @@ from collections.abc import Callable, Sequence
 from msgspec.structs import replace
 
 from gputop_llm.core.readings import Gpu
+from gputop_llm.sensors.no_gpu import NO_GPU_REASON, gpus_are_off
+from gputop_llm.sensors.processes import ProcessTable
 
-START_TIMEOUT_S = 30.0
+START_TIMEOUT_S = 8.0
+# For a driver that this process, or the one that started it, has already waited for in vain.
+_SECOND_CHANCE_S = 0.25
 _READ_TIMEOUT_S = 2.0
 _HANGING = "hanging: the driver does not answer for it; see dmesg"
 
@@ -73,8 +78,21 @@ class GpuSource(ABC):
         self.devices: Sequence[GpuDevice] = ()
         self.no_gpu_reason: str | None = f"the {self.vendor} driver has not answered yet"
         self._hanging: dict[GpuDevice, threading.Event] = {}
+        self._processes = ProcessTable()
         self._thread = _DriverThread()
-        self._thread.start(self._start).wait(start_patience_s)
+        # A variable, so that workers inherit it.
+        self._given_up_variable = f"GPUTOP_LLM_GAVE_UP_ON_{self.vendor.upper()}"
+        if gpus_are_off():
+            self.no_gpu_reason = NO_GPU_REASON
+        else:
+            self._wait_for_start(start_patience_s)
+
+    def _wait_for_start(self, patience_s: float) -> None:
+        """A driver that answers later still gets its devices listed."""
+        if self._given_up_variable in os.environ:
+            patience_s = min(patience_s, _SECOND_CHANCE_S)
+        if not self._thread.start(self._start).wait(patience_s) and patience_s >= START_TIMEOUT_S:
+            os.environ[self._given_up_variable] = "1"
 
     @abstractmethod
     def find_devices(self) -> Sequence[GpuDevice] | str:
@@ -101,9 +119,10 @@ class GpuSource(ABC):
         except Exception as error:
             found = f"the {self.vendor} driver is unreadable ({type(error).__name__})"
         self.devices, self.no_gpu_reason = ((), found) if isinstance(found, str) else (found, None)
+        os.environ.pop(self._given_up_variable, None)
 
     def read(self) -> tuple[Gpu, ...]:
-        return self._ask_each(lambda device: device.read())
+        return self._processes.describe(self._ask_each(lambda device: device.read()))
 
     def identities(self) -> tuple[Gpu, ...]:
         return self._ask_each(lambda device: [device.identity()])

@@ -2,10 +2,13 @@
 
 import re
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 from gputop_llm.core.errors import BadInput
-from gputop_llm.core.readings import Gpu
 from gputop_llm.requests.values import BadValue, within
+
+if TYPE_CHECKING:
+    from gputop_llm.core.readings import Gpu
 
 _SIZE = re.compile(r"(\d{1,15}(?:\.\d+)?)\s*(?:([kmgt])(ib|b)?|b)", re.IGNORECASE | re.ASCII)
 gpu_count = within(int, 1, 1024)
@@ -20,7 +23,7 @@ def gpu_numbers(value: object) -> tuple[int, ...]:
     return tuple(sorted(set(map(int, words))))
 
 
-def check_present(indices: Iterable[int], gpus: Iterable[Gpu]) -> None:
+def check_present(indices: Iterable[int], gpus: Iterable["Gpu"]) -> None:
     """Refuse a number that no GPU has. With no GPU at all, the report says why instead."""
     present = sorted({gpu.index for gpu in gpus})
     absent = [index for index in indices if index not in present]

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.gpu_check import answers, dashboard, models, race, recovery, sensors, speed
+from benchmarks.gpu_check import answers, dashboard, models, race, recovery, sensors, sm_routes, speed
 from benchmarks.gpu_check.bench import FORMATS, Bench, isolated
 from benchmarks.gpu_check.report import Report
 from gputop_llm.engines.process.lifetime import kill_descendants
@@ -38,6 +38,7 @@ def build(bench: Bench) -> None:
 STEPS = {
     "build": Step(build, 2),
     "sensors": Step(sensors.check, 0.3),
+    "sm": Step(sm_routes.check, 0.6),
     "answers": Step(answers.check, 1.2),
     "models": Step(models.check, 2.2),
     "sweep": Step(speed.sweep, 0.9),
@@ -47,7 +48,7 @@ STEPS = {
     "recovery": Step(recovery.check, 1.5),
 }
 COMMANDS = {
-    "correctness": ("build", "sensors", "answers", "models", "sweep"),
+    "correctness": ("build", "sensors", "sm", "answers", "models", "sweep"),
     "speed": ("speed",),
     "usage": ("dashboard", "race", "recovery"),
 }

@@ -3,6 +3,7 @@
 import os
 import platform
 import sys
+import threading
 import time
 from pathlib import Path
 from typing import Any
@@ -41,7 +42,39 @@ def build() -> dict[str, object]:
 def roofs() -> tuple[str, Rates]:
     from gputop_llm.engines.exllamav2.gpu_roofs import measure_ordinal
 
-    return str(torch.cuda.get_device_properties(0).uuid), measure_ordinal(0)
+    return first_uuid(), measure_ordinal(0)
+
+
+def first_uuid() -> str:
+    return str(torch.cuda.get_device_properties(0).uuid)
+
+
+_loads: list[tuple[threading.Thread, threading.Event]] = []
+
+
+def keep_busy(load: str | None, toy: bool) -> None:
+    """Until the next call, keep the first GPU at "copy", at "matmul", or with None at nothing."""
+    while _loads:
+        thread, stopping = _loads.pop()
+        stopping.set()
+        thread.join()
+    if load is None:
+        return
+    side = 64 if toy else 8192
+    source, target = (torch.randn(side, side, device="cuda:0").half() for _ in range(2))
+    stopping = threading.Event()
+
+    def work() -> None:
+        while not stopping.wait(0.05 if toy else 0):
+            for _ in range(1 if toy else 50):
+                if load == "copy":
+                    target.copy_(source)
+                else:
+                    torch.matmul(source, source, out=target)
+            torch.cuda.synchronize()
+
+    _loads.append((threading.Thread(target=work, daemon=True), stopping))
+    _loads[0][0].start()
 
 
 def write(models: dict[Path, tuple[str, int]], size: str, tokenizer: Path) -> None:

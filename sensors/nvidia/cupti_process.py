@@ -13,11 +13,13 @@ from cupti.pm_sampling import Collector, TriggerMode
 
 from gputop_llm.sensors.nvidia.sm_reasons import CUPTI_DENIED, CUPTI_TAKEN
 
+# By the name of the Gpu field, the counters to try. Turing has room for only the second of each pair,
+# and an RTX 30 or 40 has none for the FMA pipe.
 _COUNTERS = {
-    "sm_pct": "sm__cycles_active",
-    "dram_pct": "dram__throughput",
-    "tensor_pct": "sm__pipe_tensor_cycles_active",
-    "fp_pct": "sm__pipe_fma_cycles_active",
+    "sm_pct": ("sm__cycles_active",),
+    "dram_pct": ("dram__throughput", "dramc__throughput"),
+    "tensor_pct": ("sm__pipe_tensor_cycles_active_realtime", "sm__pipe_shared_cycles_active_realtime"),
+    "fp_pct": ("sm__pipe_fma_cycles_active",),
 }
 _AS_PERCENT = ".avg.pct_of_peak_sustained_elapsed"
 # CUPTI's defaults are 512 MiB and a sample every 10 microseconds, each of which is slow to evaluate.
@@ -52,18 +54,28 @@ class _Card:
 
     def _configure(self) -> list[str]:
         """Take as many counters as this card can collect in one pass, and return their fields."""
-        for count in range(len(_COUNTERS), 0, -1):
-            fields = list(_COUNTERS)[:count]
-            for trigger in (TriggerMode.GPU_TIME_INTERVAL, TriggerMode.GPU_SYSCLK_INTERVAL):
-                with contextlib.suppress(ValueError):
-                    self._collector.configure(
-                        metrics=[_COUNTERS[field] + _AS_PERCENT for field in fields],
-                        hardware_buffer_size=_BUFFER_BYTES,
-                        sampling_interval=_SAMPLING_INTERVAL,
-                        trigger_mode=trigger,
-                    )
-                    return fields
-        raise ValueError("this card supports none of the counters")
+        chosen: dict[str, str] = {}
+        for field, counters in _COUNTERS.items():
+            for counter in counters:
+                if self._accepts([*chosen.values(), counter]):
+                    chosen[field] = counter
+                    break
+        # Once more, since the last attempt may have been a refused one.
+        if "sm_pct" not in chosen or not self._accepts(list(chosen.values())):
+            raise ValueError("this card's SM counter cannot be sampled")
+        return list(chosen)
+
+    def _accepts(self, counters: list[str]) -> bool:
+        for trigger in (TriggerMode.GPU_TIME_INTERVAL, TriggerMode.GPU_SYSCLK_INTERVAL):
+            with contextlib.suppress(ValueError):
+                self._collector.configure(
+                    metrics=[counter + _AS_PERCENT for counter in counters],
+                    hardware_buffer_size=_BUFFER_BYTES,
+                    sampling_interval=_SAMPLING_INTERVAL,
+                    trigger_mode=trigger,
+                )
+                return True
+        return False
 
     def read(self) -> dict[str, float]:
         """Each counter's mean since the last reading, weighted by the length of its samples."""

@@ -10,15 +10,16 @@ from types import SimpleNamespace
 
 import pytest
 
-from benchmarks.gpu_check import speed
+from benchmarks.gpu_check import sm_routes, speed
 from benchmarks.gpu_check.__main__ import COMMANDS, LIMIT_S, STEPS
 from benchmarks.gpu_check.bench import CONTEXT
 from benchmarks.gpu_check.report import Report
 from gputop_llm.core.events import RunEnded
 from gputop_llm.core.fit.footprint import RESERVE_BYTES
+from gputop_llm.core.readings import Gpu
 from scripts import gpu_kit
 from tests.scenes import GIB, Scene, gpu, model
-from tests.support import cli_json
+from tests.support import STANDINS, cli_json
 
 ROOT = Path(__file__).parents[2]
 SMI_ROW = (
@@ -64,6 +65,27 @@ def test_every_step_passes_and_its_recordings_fold_back(gpu_check, smol, tmp_pat
 def test_a_step_runs_alone_and_a_wrong_reading_fails_it(gpu_check):
     done, steps, _ = gpu_check("sensors", used=1524)
     assert done.returncode == 1 and list(failed(steps["sensors"])) == ["GPU 0 memory.used"]
+
+
+@pytest.mark.slow
+def test_both_sm_routes_are_compared_with_nvml_and_a_wrong_one_fails(gpu_check, cuda):
+    cuda.setenv("GPUTOP_LLM_DCGMI", str(STANDINS / "profilers/dcgmi"))
+    cuda.setenv("PYTHONPATH", f"{os.environ['PYTHONPATH']}{os.pathsep}{STANDINS / 'profilers'}")
+    cuda.setenv("STANDIN_DCGM_SM", "0.300")
+    _, steps, _ = gpu_check("sm")
+    wrong = {f"DCGM, {load}: sm_pct agrees with GPM": "30 and 62" for load in ("copy", "matmul")}
+    assert failed(steps["sm"]) == wrong
+    assert sum(row["status"] == "pass" for row in steps["sm"]) == 10
+
+
+def test_without_gpm_a_route_is_held_to_the_shares_of_time_and_to_its_load(tmp_path):
+    report, nvml = Report(tmp_path, toy=False), Gpu(0, busy_pct=100, memory_busy_pct=70)
+    report.begin("sm")
+    failures = []
+    for dram in (60, 85, 20):
+        sm_routes.compare(report, "CUPTI", "copy", {"sm_pct": 80, "dram_pct": dram}, nvml)
+        failures.append(report.failures)
+    assert failures == [0, 1, 2]
 
 
 @pytest.mark.parametrize(

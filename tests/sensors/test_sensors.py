@@ -21,16 +21,6 @@ from tests.support import cli, cli_json
 MIB = 2**20
 
 
-@pytest.fixture
-def gpus(monkeypatch):
-    def read(kinds, **settings):
-        for name, value in {"GPUS": kinds, **settings}.items():
-            monkeypatch.setenv(f"STANDIN_{name}", str(value))
-        return cli_json("gpus")["gpus"]
-
-    return read
-
-
 def ticks(code):
     """Runs `code` with `nvml` open, in a process that has the stand-in driver."""
     opening = "import os, pathlib; from gputop_llm.sensors.nvidia.nvml import Nvml; nvml = Nvml()\n"
