@@ -26,7 +26,8 @@ class EngineSpec(Struct, frozen=True):
     """On a long prompt, the GPUs of a layer split work at the same time."""
     fp32_sum_formats: tuple[str, ...] = ()
     """The formats whose matrix products add up in FP32."""
-    measures_gpu_roofs: bool = True
+    in_process: bool = True
+    """False for a program of the user's. It runs nothing but the model, so a GPU's roofs stay nominal."""
 
 
 ENGINES: dict[str, EngineSpec] = {}
@@ -72,5 +73,14 @@ register(
         "gputop_llm.engines.llamacpp.plugin:LlamaPlugin",
         formats=("GGUF", "F16"),
         overlaps_gpus=True,
+    )
+)
+register(
+    EngineSpec(
+        "llama-server",
+        "llama-server",
+        "gputop_llm.engines.llama_server.plugin:LlamaServerPlugin",
+        formats=("GGUF", "F16"),
+        in_process=False,
     )
 )

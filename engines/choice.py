@@ -101,6 +101,8 @@ def _first_usable(
             continue
         obstacle = plugin.obstacle()
         if obstacle is None:
+            if isinstance(refusal, NotInstalled) and not engine.in_process:
+                reason = "it is on PATH, and no in-process engine for this model is installed"
             return Choice(engine.name, reason, remedy)
         if not isinstance(refusal, NotInstalled):
             refusal = _refusal(engine, obstacle, reason, sole_format, other_way)

@@ -1,8 +1,9 @@
 """What the worker asks of an engine."""
 
+import os
 import threading
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from gputop_llm.core.commands import DEFAULT_CONTEXT, Settings
 from gputop_llm.core.errors import BadInput
@@ -26,6 +27,14 @@ class Arrays(NamedTuple):
     """Gives FP32 on the device of its second argument."""
 
 
+class WeightKernels(NamedTuple):
+    """Timers of a matrix times a vector, in seconds per weight, from an engine's `weight_kernels`."""
+
+    present: Callable[[], float]
+    four_bit: Callable[[], float]
+    four_bit_head: Callable[[], float]
+
+
 class Batch(Protocol):
     """Streams that advance together, each with its own cache."""
 
@@ -45,9 +54,6 @@ class Engine(Protocol):
     """Its placements name a GPU by UUID or PCI address, and have no roofs yet."""
     template: ChatTemplate | None
     vocabulary: int
-    arrays: Arrays
-    last_run: tuple[list[int], list[int]]
-    """The tokens of the last prompt and of its answer."""
 
     def encode(self, text: str, add_special: bool) -> list[int]:
         """With `add_special`, follow the tokenizer's own rule for a leading BOS."""
@@ -57,12 +63,6 @@ class Engine(Protocol):
     ) -> Iterator[Step]:
         """Ends with RunEnded. The prompt and `settings.max_tokens` are known to fit the context."""
 
-    def decode(self, tokens: list[int]) -> str:
-        """Special tokens are spelled out."""
-
-    def predictions(self, tokens: list[int], first: int) -> Iterator[Any]:
-        """The FP32 logits after each token from position `first` on, a few rows at a time."""
-
     def time_step(self, tokens: int) -> float:
         """Seconds for one pass over that many tokens, from an empty cache."""
 
@@ -71,6 +71,26 @@ class Engine(Protocol):
 
     def measure_gpu(self, device: str) -> Rates:
         """The roofs of the GPU of one of its placements."""
+
+
+@runtime_checkable
+class ScoringEngine(Engine, Protocol):
+    """An engine that also gives its logits, from which a race scores quality."""
+
+    arrays: Arrays
+    last_run: tuple[list[int], list[int]]
+    """The tokens of the last prompt and of its answer."""
+
+    def decode(self, tokens: list[int]) -> str:
+        """Special tokens are spelled out."""
+
+    def predictions(self, tokens: list[int], first: int) -> Iterator[Any]:
+        """The FP32 logits after each token from position `first` on, a few rows at a time."""
+
+
+def model_pid(engine: Engine) -> int:
+    """The process that holds the model: this one, unless the engine has a `pid`."""
+    return getattr(engine, "pid", os.getpid())
 
 
 def peak_memory(engine: Engine) -> dict[str, int]:

@@ -8,6 +8,8 @@ from msgspec import Struct
 
 from gputop_llm.core.commands import Load
 from gputop_llm.core.engines import EngineSpec
+from gputop_llm.core.readings import Gpu, cuda_gpus
+from gputop_llm.engines import free_memory
 from gputop_llm.models.formats.folder import ModelFolder
 from gputop_llm.models.locate import Located
 from gputop_llm.models.storage import Report
@@ -69,13 +71,19 @@ class EnginePlugin:
         """Whether this load will take RAM, not VRAM."""
         return not self.spec.needs_gpu and load.gpu_layers == 0
 
+    def free_vram(self, gpus: tuple[Gpu, ...]) -> list[int]:
+        """The free bytes of each GPU that it would use, out of the machine's. Empty if that is unknown."""
+        return free_memory.free_vram(cuda_gpus(gpus))
+
     def log_shows_gpu(self, log: str) -> bool | None:
         """Whether a failed load went to a GPU; None if the worker's log is not this engine's."""
         return None
 
-    def why_on_cpu(self, gpu_name: str) -> str:
+    def why_on_cpu(self, gpu: Gpu) -> str:
         """The cause and the fix, for a model that has left that GPU unused."""
-        return f"This model runs on the CPU, not on the {gpu_name}: {self.spec.title} did not use it."
+        return (
+            f"This model runs on the CPU, not on the {gpu.name or 'GPU'}: {self.spec.title} did not use it."
+        )
 
     def default_model(self) -> str | None:
         """The best first model for this machine, or None for the small one that runs anywhere."""

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from gputop_llm.core.address import parse_address
 from gputop_llm.core.commands import KvPrecision, Load, Settings
+from gputop_llm.core.engines import engines_that_run
 from gputop_llm.core.errors import BadInput
 from gputop_llm.models.spec import exl2_bits, names_a_server
 from gputop_llm.requests import values
@@ -127,11 +128,12 @@ def short_names(models: list[str]) -> list[str]:
 
 
 def _local_lane(load: Load, quant: str | None, quants: Sequence[str]) -> Load:
-    """Beside EXL2 lanes, F16 runs on ExLlamaV2 too, so that only the bits differ."""
+    """Beside EXL2 lanes, F16 runs on their engine too, so that only the bits differ."""
     if quant is None:
         return load
-    if quant.upper() == "F16" and load.engine != "llamacpp" and any(map(exl2_bits, quants)):
-        return replace(load, engine="exllamav2")
+    exl2_engines = [engine.name for engine in engines_that_run("EXL2") if load.engine in (None, engine.name)]
+    if quant.upper() == "F16" and exl2_engines and any(map(exl2_bits, quants)):
+        return replace(load, engine=exl2_engines[0])
     return replace(load, model=f"{load.model}:{quant}")
 
 

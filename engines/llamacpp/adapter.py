@@ -183,6 +183,11 @@ class LlamaEngine:
         self._context = open_context(self._model, length, self.info.threads or 1, self._kv, streams)
         return LlamaBatch(self._context, streams, self.vocabulary)
 
+    def weight_kernels(self) -> Any:
+        from gputop_llm.engines.llamacpp.four_bit import weight_kernels
+
+        return weight_kernels(self.info, self.vocabulary)
+
     def measure_gpu(self, device: str) -> Rates:
         from gputop_llm.engines.llamacpp.gpu_roofs import measure_backend
 

@@ -22,6 +22,10 @@ from gputop_llm.models.storage import Report
 _TENSOR_DONE = re.compile(r"\[ *(\d+)/ *(\d+)\]")
 
 
+Quantizer = Callable[[Path, str, Report, Path], None]
+"""Takes the source, the quantization's name, where to report, and the file to write."""
+
+
 class PendingFile(NamedTuple):
     """A file that is ready to be written."""
 
@@ -37,6 +41,11 @@ def _check_quant(quant: str | None) -> None:
         )
 
 
+def is_convertible(folder: ModelFolder) -> bool:
+    """Told from its settings alone, without the converter's packages."""
+    return folder.architecture == "LlamaForCausalLM" and folder.rope["rope_type"] in ("default", "llama3")
+
+
 def check_convertible(folder: ModelFolder, quant: str | None) -> None:
     from gputop_llm.models.conversion.gguf_writer import Conversion
 
@@ -44,11 +53,12 @@ def check_convertible(folder: ModelFolder, quant: str | None) -> None:
     Conversion(folder)
 
 
-def gguf_file(model: Located, report: Report) -> Path:
+def gguf_file(model: Located, report: Report, quantizer: Quantizer | None = None) -> Path:
+    """By default, llama-cpp-python quantizes."""
     path = _converted(model.name, model.folder, model.quant, report) if model.folder else model.path
     if model.quant is None or gguf_format(read_gguf(path)) == model.quant:
         return path
-    step = _quantization(path, model.quant, report)
+    step = _quantization(path, model.quant, report, quantizer or _quantize)
     target = derived_path(model.name, split_files(path), model.quant)
     if not target.exists():
         make_once(target, step.most_bytes, step.write, report)
@@ -63,7 +73,7 @@ def last_step(model: Located, report: Report) -> PendingFile:
     path = _converted(model.name, model.folder, quant, report) if model.folder else model.path
     if gguf_format(read_gguf(path)) == quant and len(split_files(path)) == 1:
         return PendingFile(path.stat().st_size, partial(_copy, path))
-    return _quantization(path, quant, report, echo=False)
+    return _quantization(path, quant, report, partial(_quantize, echo=False))
 
 
 def _copy(source: Path, target: Path) -> None:
@@ -86,14 +96,14 @@ def _converted(name: str, folder: ModelFolder, quant: str | None, report: Report
     return target
 
 
-def _quantization(source: Path, quant: str, report: Report, echo: bool = True) -> PendingFile:
+def _quantization(source: Path, quant: str, report: Report, quantizer: Quantizer) -> PendingFile:
     _check_quant(quant)
     header = read_gguf(source)
     present = gguf_format(header)
     if present not in ("F16", "BF16", "F32"):
         raise BadInput(f"{source.name} is already {present}. Make {quant} from an F16 version of the model.")
     weights = sum(tensor.bytes for tensor in header.tensors) / (4 if present == "F32" else 2)
-    return PendingFile(int(weights * QUANTS[quant] / 8), partial(_quantize, source, quant, report, echo=echo))
+    return PendingFile(int(weights * QUANTS[quant] / 8), partial(quantizer, source, quant, report))
 
 
 def _quantize(source: Path, quant: str, report: Report, target: Path, echo: bool = True) -> None:

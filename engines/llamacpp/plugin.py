@@ -6,8 +6,9 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from gputop_llm.core.commands import Load
+from gputop_llm.core.readings import Gpu
 from gputop_llm.engines.engine import Engine
-from gputop_llm.engines.llamacpp.files import check_convertible
+from gputop_llm.engines.llamacpp.files import check_convertible, is_convertible
 from gputop_llm.engines.llamacpp.install import install_llama, upgrade_llama
 from gputop_llm.engines.plugin import NOT_INSTALLED, Check, EnginePlugin, Notify, Obstacle
 from gputop_llm.engines.setup.checks import answer_of
@@ -63,7 +64,7 @@ class LlamaPlugin(EnginePlugin):
         return None if has_llama() else Obstacle(NOT_INSTALLED, f"Run `{extra_command('llama')}`.")
 
     def may_take_over(self, folder: ModelFolder) -> bool:
-        return folder.architecture == "LlamaForCausalLM" and folder.rope["rope_type"] in ("default", "llama3")
+        return is_convertible(folder)
 
     def vet(self, folder: ModelFolder, quant: str | None) -> None:
         check_convertible(folder, quant)
@@ -76,8 +77,10 @@ class LlamaPlugin(EnginePlugin):
     def log_shows_gpu(self, log: str) -> bool | None:
         return "using device" in log if _OWN_LOG.search(log) else None
 
-    def why_on_cpu(self, gpu_name: str) -> str:
-        opening = f"This model runs on the CPU, not on the {gpu_name}"
+    def why_on_cpu(self, gpu: Gpu) -> str:
+        opening = f"This model runs on the CPU, not on the {gpu.name or 'GPU'}"
+        if gpu.vendor != "NVIDIA":
+            return f"{opening}. Put a build of llama.cpp for it on PATH, and use --engine llama-server."
         if _built_for_cuda():
             return (
                 f"{opening}: CUDA gave llama.cpp no device. Check CUDA_VISIBLE_DEVICES, and that the driver "

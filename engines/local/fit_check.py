@@ -11,7 +11,7 @@ from gputop_llm.core.fit.footprint import Job, Sizer
 from gputop_llm.core.readings import Gpu
 from gputop_llm.core.units import gib
 from gputop_llm.engines.choice import Choice
-from gputop_llm.engines.free_memory import best_cards, estimator_of, free_vram, sizes_text
+from gputop_llm.engines.free_memory import best_cards, estimator_of, sizes_text
 from gputop_llm.engines.plugin import plugin_of
 from gputop_llm.models.formats.gguf_header import GgufHeader
 from gputop_llm.models.outline import read_outline
@@ -30,8 +30,9 @@ def check_room(
     except (Problem, OSError):
         return
     engine = ENGINES[choice.engine]
-    on_cpu = plugin_of(engine).runs_on_cpu(load)
-    free = [psutil.virtual_memory().available] if on_cpu else free_vram(gpus)
+    plugin = plugin_of(engine)
+    on_cpu = plugin.runs_on_cpu(load)
+    free = [psutil.virtual_memory().available] if on_cpu else plugin.free_vram(gpus)
     if not free or (load.gpu_layers and not on_cpu):
         return
     context = load.context or min(DEFAULT_CONTEXT, outline.shape.trained_context or DEFAULT_CONTEXT)

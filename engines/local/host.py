@@ -1,6 +1,5 @@
 """What a worker does with a model that it has loaded itself."""
 
-import os
 import threading
 import time
 
@@ -9,7 +8,7 @@ from msgspec.structs import replace
 from gputop_llm.core import events as ev
 from gputop_llm.core.commands import Command, Compare, Generate, Load, Measure, Probe, Score
 from gputop_llm.core.errors import BadInput
-from gputop_llm.engines.engine import Engine
+from gputop_llm.engines.engine import Engine, ScoringEngine, model_pid
 from gputop_llm.engines.local.loading import load_model
 from gputop_llm.engines.local.probe import probe_steps
 from gputop_llm.engines.local.torch_peak import with_torch_peak
@@ -27,7 +26,8 @@ class LocalHost:
             self._engine = FirstLoad(load, outlet).run()
         else:
             self._engine = load_model(load, outlet.report, outlet.notify)
-        loaded = ev.Loaded(time.monotonic(), self._engine.info, os.getpid())
+        self._pid = model_pid(self._engine)
+        loaded = ev.Loaded(time.monotonic(), self._engine.info, self._pid)
         outlet.emit(with_torch_peak(loaded, self._engine))
 
     def handle(self, command: Command) -> None:
@@ -40,14 +40,23 @@ class LocalHost:
                 self._outlet.emit(ev.ProbeEnded(time.monotonic()))
             case Measure():
                 for event in measure_cell(self._engine, command, self._outlet.report):
+                    self._announce_new_process(event.t)
                     self._outlet.emit(with_torch_peak(event, self._engine))
             case Score() | Compare():
                 self._outlet.emit(self._score(self._engine, command))
+
+    def _announce_new_process(self, t: float) -> None:
+        """An engine may restart its process for a batch, and the sensors must follow it."""
+        if model_pid(self._engine) != self._pid:
+            self._pid = model_pid(self._engine)
+            self._outlet.emit(ev.Described(t, self._engine.info, self._pid))
 
     def _score(self, engine: Engine, request: Score | Compare) -> ev.Event:
         from gputop_llm.engines.local.scoring import Unscorable, compare_answer, score_text
 
         try:
+            if not isinstance(engine, ScoringEngine):
+                raise Unscorable(f"{engine.info.title} gives no logits to score. Use another --engine.")
             if isinstance(request, Score):
                 quality = score_text(engine, request, self._outlet.report)
                 return ev.Scored(time.monotonic(), quality)

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from gputop_llm.core.commands import Load
 from gputop_llm.core.engines import ENGINES
-from gputop_llm.core.readings import Gpu
+from gputop_llm.core.readings import Gpu, cuda_gpus
 from gputop_llm.engines.choice import Choice, choose_engine
 from gputop_llm.engines.engine import Engine
 from gputop_llm.engines.local.fit_check import check_room
@@ -17,20 +17,19 @@ from gputop_llm.models.hub import with_exl2_branch
 from gputop_llm.models.locate import Located, locate
 from gputop_llm.models.spec import exl2_bits, exl2_width, parse_spec
 from gputop_llm.models.storage import Report
-from gputop_llm.sensors.nvidia.nvml import Nvml
+from gputop_llm.sensors.machine_gpus import MachineGpus
 
 
 def load_model(load: Load, report: Report, notify: Notify) -> Engine:
-    with Nvml() as nvml:
-        gpus, driver = nvml.read(), nvml.driver_version()
+    with MachineGpus() as machine:
+        gpus, driver = machine.read(), machine.driver_version()
     model, choice = _locate_and_choose(load, gpus, report)
     plugin = plugin_of(ENGINES[choice.engine])
     engine = plugin.create(model, load, report, notify)
     if engine.template:
         engine.template.prepare()
-    unused_gpu = None
-    if gpus and not engine.info.gpus and load.gpu_layers != 0:
-        unused_gpu = _unused_gpu_note(plugin, gpus[0], choice)
+    unused_gpu = None if load.gpu_layers == 0 else _unused_gpu_note(engine, plugin, gpus, choice)
+    if unused_gpu:
         notify(unused_gpu)
     engine.info = replace(
         engine.info,
@@ -53,7 +52,7 @@ def _locate_and_choose(load: Load, gpus: tuple[Gpu, ...], report: Report) -> tup
     @cache
     def choose(model_format: str, quant: str | None, folder: ModelFolder | None = None) -> Choice:
         report("Choosing an engine")
-        return choose_engine(model_format, quant, load, bool(gpus), folder)
+        return choose_engine(model_format, quant, load, bool(cuda_gpus(gpus)), folder)
 
     def vet(folder: ModelFolder | None) -> None:
         if folder is None:
@@ -78,6 +77,12 @@ def _locate_and_choose(load: Load, gpus: tuple[Gpu, ...], report: Report) -> tup
     return model, choice
 
 
-def _unused_gpu_note(plugin: EnginePlugin, gpu: Gpu, choice: Choice) -> str:
-    note = plugin.why_on_cpu(gpu.name or "GPU")
+def _unused_gpu_note(
+    engine: Engine, plugin: EnginePlugin, gpus: tuple[Gpu, ...], choice: Choice
+) -> str | None:
+    """Why the model is on the CPU beside a GPU. A display chip with no known roofs does not count."""
+    useful = [gpu for gpu in gpus if gpu.vendor in ("NVIDIA", "Apple") or gpu.nominal.bandwidth]
+    if not useful or engine.info.gpus or engine.info.elsewhere:
+        return None
+    note = plugin.why_on_cpu(useful[0])
     return f"{note} {choice.reason}. {choice.remedy}" if choice.remedy else note

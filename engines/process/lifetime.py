@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import os
 import signal
+import subprocess
 import sys
 import threading
 import time
@@ -13,6 +14,7 @@ import psutil
 
 CLEAN_UP_S = 2.0
 _PR_SET_PDEATHSIG = 1
+_WATCH_PARENT = 'while kill -0 "$2"; do kill -0 "$1" || exec kill -s KILL "$2"; sleep 1; done'
 
 
 def kill_descendants(pid: int) -> None:
@@ -43,9 +45,12 @@ def unwind_on_sigterm() -> None:
 
 
 def die_with_parent() -> None:
-    """Have the kernel end this process, even inside a C call. Only for when no file is being written."""
+    """End this process when its parent ends, even inside a C call. Only for when no file is being written."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    else:  # macOS has no such signal, so a shell watches both processes.
+        pids = (str(os.getppid()), str(os.getpid()))
+        subprocess.Popen(["/bin/sh", "-c", _WATCH_PARENT, "sh", *pids], stderr=subprocess.DEVNULL)
 
 
 def end_from_thread(clean_up: bool) -> NoReturn:
@@ -58,7 +63,10 @@ def end_from_thread(clean_up: bool) -> NoReturn:
 
 def end(status: int) -> NoReturn:
     """Skips the interpreter's teardown, which takes torch seconds; the kernel frees the VRAM."""
+    children = psutil.Process().children()
     kill_descendants(os.getpid())
+    # A child may hold VRAM too, which the next worker counts on.
+    psutil.wait_procs(children, CLEAN_UP_S)
     with contextlib.suppress(OSError):
         sys.stdout.flush()
         sys.stderr.flush()

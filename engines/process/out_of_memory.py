@@ -16,7 +16,7 @@ from gputop_llm.core.model import ModelInfo
 from gputop_llm.core.shape import ModelShape
 from gputop_llm.core.sweep import Cell
 from gputop_llm.core.units import gib
-from gputop_llm.engines.free_memory import best_cards, estimator_of, free_slice_memory, free_vram, sizes_text
+from gputop_llm.engines.free_memory import best_cards, estimator_of, free_slice_memory, sizes_text
 from gputop_llm.engines.plugin import plugin_of
 from gputop_llm.engines.process.failures import KILLED
 from gputop_llm.models.outline import read_outline
@@ -28,7 +28,8 @@ def _engine_and_place(load: Load, model: ModelInfo | None, log: str) -> tuple[En
     if model:
         return engine_spec(model.engine), not model.gpus
     candidates = asked_or_all(load.engine)
-    for engine in candidates:
+    # Later engines first: llama-server's log holds llama.cpp's lines too.
+    for engine in reversed(candidates):
         on_gpu = plugin_of(engine).log_shows_gpu(log)
         if on_gpu is not None:
             return engine, load.gpu_layers == 0 or not on_gpu
@@ -46,7 +47,7 @@ def with_sizes(failure: Failed, load: Load, model: ModelInfo | None, cell: Cell 
     job = Job(_context(load, model, shape), kv=load.kv, engine=estimator_of(engine))
     if cell:
         job = replace(job, context=cell.length, batch=cell.batch)
-    sizer, free = Sizer(shape), _free_memory(on_cpu)
+    sizer, free = Sizer(shape), _free_memory(engine, on_cpu)
     # With --gpu-layers an unknown part of the model stays in RAM.
     if not free or (load.gpu_layers and not on_cpu):
         sizes = sizes_text(job, sizer.footprint(job, 1, on_cpu))
@@ -78,12 +79,12 @@ def _context(load: Load, model: ModelInfo | None, shape: ModelShape) -> int:
     return load.context or min(DEFAULT_CONTEXT, shape.trained_context or DEFAULT_CONTEXT)
 
 
-def _free_memory(on_cpu: bool) -> list[int]:
+def _free_memory(engine: EngineSpec, on_cpu: bool) -> list[int]:
     if on_cpu:
         return [psutil.virtual_memory().available]
     with Nvml() as nvml:
         gpus = nvml.read()
-    return free_slice_memory(gpus) or free_vram(gpus)
+    return free_slice_memory(gpus) or plugin_of(engine).free_vram(gpus)
 
 
 def _what_fits(longest: int | None, batch: int | None) -> str:

@@ -15,7 +15,8 @@ from gputop_llm.engines.plugin import Check, plugin_of
 from gputop_llm.engines.process.client import python_command
 from gputop_llm.engines.process.failures import explain_exit
 from gputop_llm.models.storage import cache_dir
-from gputop_llm.sensors.nvidia.nvml import Nvml
+from gputop_llm.sensors.machine_gpus import MachineGpus
+from gputop_llm.sensors.sm_routes import sm_routes
 
 _LOW_DISK_BYTES = 2 * 10**9
 _TIMEOUT_S = 180
@@ -41,14 +42,14 @@ def check_engines() -> list[Check]:
 
 
 def _driver() -> Check:
-    with Nvml() as nvml:
-        gpus, driver = [gpu for gpu in nvml.read() if gpu.mig_slice is None], nvml.driver_version()
-    if nvml.no_gpu_reason:
-        return Check("GPUs", False, f"{nvml.no_gpu_reason}; models run on the CPU")
+    with MachineGpus() as machine:
+        gpus, driver = [gpu for gpu in machine.read() if gpu.mig_slice is None], machine.driver_version()
+    if machine.no_gpu_reason:
+        return Check("GPUs", False, f"{machine.no_gpu_reason}; models run on the CPU")
     if faulty := next((gpu for gpu in gpus if gpu.fault), None):
         return Check("GPUs", False, f"of {counted(len(gpus), 'GPU')}, number {faulty.index}: {faulty.fault}")
     names = ", ".join(f"{count} x {name}" for name, count in Counter(gpu.short_name for gpu in gpus).items())
-    return Check("GPUs", True, f"{names}; driver {driver}")
+    return Check("GPUs", True, f"{names}; driver {driver}" if driver else names)
 
 
 def _folder(name: str, path: Path, variable: str) -> Check:
@@ -66,6 +67,7 @@ def check_machine() -> list[Check]:
     return [
         Check("gputop-llm", True, f"{version('gputop-llm')} on Python {platform.python_version()}"),
         _driver(),
+        *(Check("SM activity", True, route.detail, route.fix) for route in sm_routes()),
         _folder("downloads", Path(constants.HF_HUB_CACHE), "HF_HOME"),
         _folder("cache", cache_dir(), "XDG_CACHE_HOME"),
     ]

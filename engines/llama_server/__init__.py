@@ -1,0 +1,1 @@
+"""GGUF models on the user's own build of llama.cpp, through a llama-server that the worker starts."""
