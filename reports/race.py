@@ -27,6 +27,7 @@ def _lane_json(lane: Lane) -> Json:
         "memory_bytes": lane.memory_bytes,
         "peak_memory_bytes": lane.memory_bytes,
         "decode_noise": lane.speed_noise,
+        "disturbed": lane.disturbed,
         "departs_at_token": lane.departs_at,
         "quality": quality | {"missing": lane.quality_note, "kl_floor": lane.kl_floor},
         "tokens": [{"t_s": elapsed, "text": text} for elapsed, text in lane.tokens],

@@ -4,12 +4,20 @@ import math
 
 from gputop_llm.core.events import ProbeStep
 from gputop_llm.core.folds.run import Phase, Run
-from gputop_llm.core.roofline.verdict import label
 from gputop_llm.core.units import binary, counted, duration, number, out_of, percent, whole
 from gputop_llm.reports.formats import labelled
 from gputop_llm.reports.words.advice import above_roof, advice
-from gputop_llm.reports.words.explain import counters_line, evidence, explain, servers_line
+from gputop_llm.reports.words.counts import count_caveat
+from gputop_llm.reports.words.explain import (
+    counters_line,
+    evidence,
+    explain,
+    probe_line,
+    servers_line,
+    verdict_label,
+)
 from gputop_llm.reports.words.probe import read_probe
+from gputop_llm.reports.words.speculation import speculation_line
 
 _PROBE_BAR = 36
 
@@ -18,7 +26,7 @@ def _phase_rows(run: Run, phase: Phase) -> list[tuple[str, str]]:
     if not phase.tokens:
         return [(phase.name, phase.note or "too few tokens to time")]
     verdict, demand = phase.verdict, phase.demand
-    lines = [f"{phase.rate_text} tok/s  {label(verdict.bound).upper()} ({evidence(phase)})"]
+    lines = [f"{phase.rate_text} tok/s  {verdict_label(verdict).upper()} ({evidence(phase)})"]
     if demand and verdict.evidence != "counters":
         lines += [
             f"memory  {percent(verdict.memory_fraction):>4}  "
@@ -26,6 +34,8 @@ def _phase_rows(run: Run, phase: Phase) -> list[tuple[str, str]]:
             f"compute {percent(verdict.compute_fraction):>4}  "
             f"{out_of(phase.flops_s, demand.compute_roof, 'FLOP/s')}",
         ]
+    if probed := probe_line(phase):
+        lines.append(f"probe: {probed}")
     if counters := counters_line(phase):
         lines.append(f"counters: {counters}")
     lines += filter(None, (above_roof(run, phase), phase.note))
@@ -53,8 +63,12 @@ def _summary_rows(run: Run) -> list[tuple[str, str]]:
         *_phase_rows(run, run.prefill),
         *_phase_rows(run, run.decode),
     ]
+    if caveat := count_caveat(model):
+        rows.append(("caution", caveat))
     if theirs := servers_line(run):
         rows.append(("server's", theirs))
+    if run.speculation:
+        rows.append(("drafts", speculation_line(run.speculation)))
     if run.spread:
         rows.append(("per token", run.spread.summary))
     if run.decode.joules_per_token:

@@ -1,6 +1,5 @@
 """The CPU's two roofs, measured with numpy's BLAS on the threads that the engine uses."""
 
-import time
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +7,9 @@ import psutil
 from threadpoolctl import threadpool_limits
 
 from gputop_llm.core.model import Rates
-from gputop_llm.sensors.timing import best_rate
+from gputop_llm.core.roofline.verdict import STARVED
+from gputop_llm.sensors.core_wait import CoreWait
+from gputop_llm.sensors.timing import TimedRates, Timing, time_rate
 
 _LEAST_BYTES = 512 * 2**20
 _ROW = 4096
@@ -24,11 +25,11 @@ def _last_level_cache_bytes() -> int:
     return 1024 * sum(caches.values())
 
 
-def _bandwidth() -> float:
+def _bandwidth() -> Timing:
     """A matrix times a vector reads each byte once, as decode does. The matrix must dwarf the caches."""
     size = min(max(_LEAST_BYTES, 4 * _last_level_cache_bytes()), psutil.virtual_memory().available // 4)
     matrix, vector = np.ones((size // (4 * _ROW), _ROW), np.float32), np.ones(_ROW, np.float32)
-    return best_rate(matrix.nbytes, lambda: matrix @ vector)
+    return time_rate(matrix.nbytes, lambda: matrix @ vector)
 
 
 def measure_cpu_roofs(threads: int) -> tuple[Rates, bool]:
@@ -36,8 +37,9 @@ def measure_cpu_roofs(threads: int) -> tuple[Rates, bool]:
     side = 1024 if threads <= 2 else 2048 if threads <= 16 else 4096
     square, product = np.ones((side, side), np.float32), np.empty((side, side), np.float32)
     with threadpool_limits(threads):
+        whole = CoreWait()
         bandwidth = _bandwidth()
-        wall, cpu = time.perf_counter(), time.process_time()
-        compute = best_rate(2 * side**3, lambda: np.matmul(square, square, out=product))
-        cores_had = (time.process_time() - cpu) / (time.perf_counter() - wall)
-    return Rates(bandwidth, compute), cores_had >= 0.8 * threads
+        multiplying = CoreWait()
+        compute = time_rate(2 * side**3, lambda: np.matmul(square, square, out=product))
+        lost = max(multiplying.lost(threads), whole.share() or 0)
+    return TimedRates.of(bandwidth, compute), lost < STARVED

@@ -41,7 +41,10 @@ def stored_measurements() -> list[Measurement]:
 
 
 def remember(new: list[Measurement]) -> None:
-    """A new figure replaces the last of its kind. A file that cannot be read is never overwritten."""
+    """A new figure replaces the last of its kind. A file that cannot be read is never overwritten.
+
+    The noise of a single repeat is unknown, so it never replaces a figure that may have had more.
+    """
 
     def kind(run: Measurement) -> object:
         return run.device, run.engine, run.threads, run.model, run.step, run.prompt
@@ -50,7 +53,10 @@ def remember(new: list[Measurement]) -> None:
     if not new:
         return
     with contextlib.suppress(OSError, BadInput), locked(file, lambda *args, **kwargs: None):
-        kept = [run for run in stored_measurements() if kind(run) not in map(kind, new)]
+        stored = stored_measurements()
+        steady = [kind(run) for run in stored if run.repeats != 1]
+        new = [run for run in new if run.repeats != 1 or kind(run) not in steady]
+        kept = [run for run in stored if kind(run) not in map(kind, new)]
         with writing(file) as partial:
             partial.write_bytes(
                 msgspec.json.encode({"version": VERSION, "measurements": [*kept, *new][-_KEPT:]})

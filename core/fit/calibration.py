@@ -32,6 +32,8 @@ class Measurement(Struct, frozen=True):
     prompt: Work
     prompt_tokens: Annotated[int, Meta(ge=0, le=2**24)]
     prefill_tok_s: Positive | None
+    repeats: Annotated[int, Meta(ge=1)] | None = None
+    """None in a file of the first release."""
 
 
 class Calibration(NamedTuple):

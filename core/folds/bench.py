@@ -12,6 +12,8 @@ from gputop_llm.core.sweep import Pace
 from gputop_llm.core.trial import Stream
 
 NOT_RUN = "Not run: the sweep ended first."
+# As for the warning that repeats vary.
+_NOISY = 0.10
 
 
 class BenchSnapshot(Struct, frozen=True):
@@ -130,15 +132,21 @@ def _best_pace(known: Pace | None, streams: tuple[Stream, ...]) -> Pace | None:
     return Pace(prompt_token_s, step_s)
 
 
+def _is_trustworthy(row: Row) -> bool:
+    """A busy card sits at its power cap by design; any other throttling passes."""
+    throttled = set(row.decode.phase.conditions.throttle) - {"power cap"}
+    return not row.disturbed and not throttled and (row.decode.total.spread or 0) <= _NOISY
+
+
 def measurements(bench: BenchSnapshot) -> list[Measurement]:
-    """The cells that can calibrate a prediction: one stream, one local device, undisturbed."""
+    """The cells that can calibrate a prediction: one stream, one local device, undisturbed and steady."""
     model = bench.model
     if model is None or model.server or model.shape is None or len(model.placements) != 1:
         return []
     found = []
     for row in bench.rows:
         prefill, decode = row.prefill.phase, row.decode.phase
-        if row.cell.batch == 1 and not row.disturbed and decode.demand and decode.tok_s and prefill.demand:
+        if row.cell.batch == 1 and _is_trustworthy(row) and decode.demand and decode.tok_s and prefill.demand:
             measurement = Measurement(
                 device=model.placements[0].name,
                 engine=model.engine,
@@ -150,7 +158,8 @@ def measurements(bench: BenchSnapshot) -> list[Measurement]:
                 decode_tok_s=decode.tok_s,
                 prompt=prefill.demand.work,
                 prompt_tokens=prefill.tokens,
-                prefill_tok_s=prefill.tok_s,
+                prefill_tok_s=prefill.tok_s if (row.prefill.total.spread or 0) <= _NOISY else None,
+                repeats=row.repeats,
             )
             found.append(measurement)
     return found

@@ -1,15 +1,16 @@
 """Reading the probe's curve: the step size at which more tokens stop being free."""
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from gputop_llm.core.events import ProbeStep
-from gputop_llm.core.model import ModelInfo
-from gputop_llm.core.roofline.verdict import Roofline
+from gputop_llm.core.folds.conditions import is_starved
+from gputop_llm.core.folds.run import Run
+from gputop_llm.core.model import ModelInfo, StepProbe
+from gputop_llm.core.roofline.evidence import BEND, SECOND_TOKEN_FULL_PRICE, SECOND_TOKEN_TIE, best_verdict
+from gputop_llm.core.roofline.verdict import Experiment, Roofline
 
-# A step this much slower than a single token's has left the flat part.
-BEND = 2.0
-# If even a second token costs this much of the first, the single-token step was not waiting on anything.
-_SECOND_TOKEN_FULL_PRICE = 1.8
+_PLAUSIBLE_S = (1e-9, 1e9)
 
 
 class ProbeCurve(Struct, frozen=True):
@@ -26,7 +27,11 @@ class ProbeCurve(Struct, frozen=True):
 
     @property
     def is_flat(self) -> bool:
-        return self.second_token_cost < _SECOND_TOKEN_FULL_PRICE
+        return self.second_token_cost < SECOND_TOKEN_FULL_PRICE
+
+    @property
+    def is_tie(self) -> bool:
+        return abs(self.second_token_cost - SECOND_TOKEN_FULL_PRICE) < SECOND_TOKEN_TIE
 
 
 def _bend(curve: list[tuple[int, float]]) -> float | None:
@@ -52,3 +57,32 @@ def probe_curve(steps: tuple[ProbeStep, ...], model: ModelInfo) -> ProbeCurve | 
     ideal = [(2**power, seconds) for power in range(14) if (seconds := least(2**power))]
     table = tuple((tokens, seconds, least(tokens)) for tokens, seconds in curve)
     return ProbeCurve(table, _bend(curve), _bend(ideal) if ideal else None)
+
+
+def with_probe(model: ModelInfo, steps: list[ProbeStep]) -> ModelInfo:
+    """A probe that was asked for is the newest evidence of what a second token costs."""
+    seconds = {step.tokens: step.seconds for step in steps}
+    one, two = seconds.get(1, 0), seconds.get(2, 0)
+    if not all(_PLAUSIBLE_S[0] <= each <= _PLAUSIBLE_S[1] for each in (one, two)):
+        return model
+    if model.probe is None:
+        return replace(model, probe=StepProbe(one, two))
+    return replace(model, probe=replace(model.probe, two_s=model.probe.one_s * two / one))
+
+
+def judged_again(run: Run, model: ModelInfo) -> Run:
+    """The run's decode, judged by the model's probe."""
+    phase, seen = run.decode, run.decode.conditions
+    if model.probe is None or phase.demand is None or not phase.seconds:
+        return run
+    demand = replace(phase.demand, experiment=Experiment(model.probe, phase.tokens, 1))
+    verdict = best_verdict(demand, phase.seconds, seen.counters, seen.hint)
+    return replace(run, model=model, decode=replace(phase, demand=demand, verdict=verdict))
+
+
+def after_probe(model: ModelInfo, run: Run | None, steps: list[ProbeStep]) -> tuple[ModelInfo, Run | None]:
+    """The model and its last run. Neither changes if that run was starved, since the probe was too."""
+    if run and is_starved(model, run.decode.conditions):
+        return model, run
+    model = with_probe(model, steps)
+    return model, run and judged_again(run, model)

@@ -6,6 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from gputop_llm.core import events as ev
+from gputop_llm.core.folds.conditions import other_work
 from gputop_llm.core.folds.peaks import held_bytes
 from gputop_llm.core.folds.run import Run
 from gputop_llm.core.folds.state import Snapshot, State
@@ -49,6 +50,12 @@ class Lane(Struct, frozen=True):
     def finished_run(self) -> Run | None:
         """A run cut short by a failure or a stop is no result."""
         return self.run if self.run and self.run.finish_reason in ("length", "stop") else None
+
+    @property
+    def disturbed(self) -> bool:
+        """Whether other work shared its devices while it decoded."""
+        run = self.finished_run
+        return bool(run and other_work(run.model, run.decode.conditions))
 
     @property
     def error(self) -> str | None:

@@ -5,11 +5,14 @@ from collections.abc import Callable
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from gputop_llm.core.model import ModelInfo
+from gputop_llm.core.model import ModelInfo, StepProbe
 from gputop_llm.core.roofline.work import Part, Work
 
 Bound = Literal["memory", "compute", "overhead", "unknown"]
+Evidence = Literal["probe", "counted", "counters", "hint"]
+"""From the strongest to the weakest."""
 
 # Below both of these, neither roof explains the speed. docs/method.md gives the evidence.
 NEAR_MEMORY = 0.25
@@ -17,6 +20,19 @@ NEAR_COMPUTE = 0.10
 # No GPU's ridge is lower, in FLOP/B; so sparse work can be judged with a bandwidth alone.
 LOWEST_RIDGE = 25.0
 LABEL_HOLD_S = 1.5
+# A quiet machine's roofs move by this factor between runs, so two fractions as close as that are a tie.
+TIE = 1.25
+_TIE_WITH_OVERHEAD = 1.1
+# A thread that waits this share of its time for a core was disturbed.
+STARVED = 0.1
+
+
+class Experiment(Struct, frozen=True):
+    """A model's probe, beside the decode that it is evidence for."""
+
+    probe: StepProbe
+    steps: int
+    streams: int
 
 
 class Demand(Struct, frozen=True):
@@ -27,6 +43,9 @@ class Demand(Struct, frozen=True):
     compute_s: float | None
     roofs: str | None
     """Where the roofs came from: `measured`, `nominal`, `given`, or several joined by `+`."""
+    disturbed: bool = False
+    """A roof in force was measured while other work ran."""
+    experiment: Experiment | None = None
 
     def times(self, factor: float) -> "Demand":
         work = self.work.times(factor)
@@ -35,6 +54,7 @@ class Demand(Struct, frozen=True):
             self.memory_s and self.memory_s * factor,
             self.compute_s and self.compute_s * factor,
             self.roofs,
+            self.disturbed,
         )
 
     @property
@@ -56,13 +76,17 @@ class Demand(Struct, frozen=True):
 
 class Verdict(Struct, frozen=True):
     bound: Bound = "unknown"
-    evidence: Literal["counted", "counters"] | None = None
+    evidence: Evidence | None = None
     memory_fraction: float | None = None
     compute_fraction: float | None = None
+    tie: tuple[Bound, Bound] | None = None
+    """Two limits that the evidence cannot tell apart. `bound` is the first, whichever is ahead."""
+    overruled: Bound | None = None
+    """What counting alone says, if the probe says otherwise."""
 
     @property
     def ceiling_fraction(self) -> float | None:
-        if self.bound == "unknown":
+        if self.bound == "unknown" or self.evidence == "hint":
             return None
         return max(self.memory_fraction or 0, self.compute_fraction or 0)
 
@@ -71,10 +95,17 @@ def label(bound: Bound) -> str:
     return "unknown" if bound == "unknown" else f"{bound}-bound"
 
 
-def _nearer_roof(memory: float, compute: float) -> Bound:
-    if memory < NEAR_MEMORY and compute < NEAR_COMPUTE:
-        return "overhead"
-    return "memory" if memory >= compute else "compute"
+def from_fractions(evidence: Evidence, memory: float, compute: float | None) -> Verdict:
+    """Without a compute fraction, the work must be known to be too sparse for that roof to bind."""
+    arithmetic = compute or 0
+    nearness = max(memory / NEAR_MEMORY, arithmetic / NEAR_COMPUTE)
+    roof: Bound = "compute" if arithmetic > TIE * memory else "memory"
+    if nearness < 1 / _TIE_WITH_OVERHEAD:
+        return Verdict("overhead", evidence, memory, compute)
+    if roof == "memory" and memory < TIE * arithmetic:
+        return Verdict(roof, evidence, memory, compute, ("memory", "compute"))
+    tie: tuple[Bound, Bound] | None = (roof, "overhead") if nearness < _TIE_WITH_OVERHEAD else None
+    return Verdict(roof, evidence, memory, compute, tie)
 
 
 def _usable(fraction: float | None) -> float | None:
@@ -89,9 +120,9 @@ def from_counting(demand: Demand | None, seconds: float | None) -> Verdict:
     if memory is None:
         return Verdict(compute_fraction=compute)
     if compute is not None:
-        return Verdict(_nearer_roof(memory, compute), "counted", memory, compute)
+        return from_fractions("counted", memory, compute)
     if demand.intensity is not None and demand.intensity <= LOWEST_RIDGE * NEAR_COMPUTE / NEAR_MEMORY:
-        return Verdict(_nearer_roof(memory, 0), "counted", memory)
+        return from_fractions("counted", memory, None)
     return Verdict(memory_fraction=memory)
 
 
@@ -100,7 +131,7 @@ def from_counters(dram_pct: float | None, math_pct: float | None) -> Verdict:
     memory, compute = _usable(dram_pct), _usable(math_pct)
     if memory is None or compute is None:
         return Verdict()
-    return Verdict(_nearer_roof(memory / 100, compute / 100), "counters", memory / 100, compute / 100)
+    return from_fractions("counters", memory / 100, compute / 100)
 
 
 class SteadyLabel:
@@ -114,6 +145,23 @@ class SteadyLabel:
         if self.bound in (bound, "unknown") or t - self._last_agreed >= LABEL_HOLD_S:
             self.bound, self._last_agreed = bound, t
         return self.bound
+
+
+class SteadyVerdict:
+    """A `SteadyLabel` that also holds a tie."""
+
+    def __init__(self) -> None:
+        self._held = Verdict()
+        self._last_agreed = 0.0
+
+    def update(self, t: float, verdict: Verdict) -> None:
+        agrees = (verdict.bound, verdict.tie) == (self._held.bound, self._held.tie)
+        if agrees or self._held.bound == "unknown" or t - self._last_agreed >= LABEL_HOLD_S:
+            self._held, self._last_agreed = verdict, t
+
+    def steadied(self, verdict: Verdict) -> Verdict:
+        """Its fractions, under the label that is held."""
+        return replace(verdict, bound=self._held.bound, tie=self._held.tie)
 
 
 class Roofline:
@@ -130,8 +178,11 @@ class Roofline:
             if shape and stage
         ]
 
-    def decode(self, context: float, steps: int = 1, batch: int = 1) -> Demand | None:
-        return self._demand(lambda part: part.decode(context, steps, batch))
+    def decode(self, context: float, steps: int = 1, batch: int = 1, positions: float = 1) -> Demand | None:
+        demand = self._demand(lambda part: part.decode(context, steps, batch, positions))
+        if demand is None or self._model.probe is None:
+            return demand
+        return replace(demand, experiment=Experiment(self._model.probe, steps, batch))
 
     def prefill(self, tokens: int, cached: int = 0, batch: int = 1) -> Demand | None:
         chunk, logits = self._model.prefill_chunk, self._model.prefill_has_logits
@@ -161,4 +212,7 @@ class Roofline:
 
         memory_s = least_time("bandwidth", [work.bytes for work in works])
         compute_s = least_time("compute", [work.flops for work in works])
-        return Demand(sum(works, Work()), memory_s, compute_s, "+".join(sorted(sources)) or None)
+        disturbed = "measured" in sources and any(
+            place.roofs.conditions and place.roofs.conditions.disturbed for place in self._model.placements
+        )
+        return Demand(sum(works, Work()), memory_s, compute_s, "+".join(sorted(sources)) or None, disturbed)

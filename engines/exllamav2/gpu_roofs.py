@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from gputop_llm.core.model import Rates
-from gputop_llm.sensors.timing import best_rate
+from gputop_llm.sensors.timing import TimedRates, Timing, time_rate
 
 # Several times the largest L2 cache, and big enough for a product to fill any card.
 STREAM_BYTES = 2**30
@@ -14,7 +14,7 @@ SIDE = 8192
 _LAUNCHES = 8
 
 
-def _bandwidth(device: Any) -> float:
+def _bandwidth(device: Any) -> Timing:
     """The better of a copy and a matrix-vector product: which one gets nearer the roof varies by card."""
     source, target = torch.ones((2, STREAM_BYTES // 4 // SIDE, SIDE), dtype=torch.half, device=device)
     vector = torch.zeros(SIDE, dtype=torch.half, device=device)
@@ -30,10 +30,10 @@ def _bandwidth(device: Any) -> float:
             torch.mv(target, vector)
         torch.cuda.synchronize(device)
 
-    return max(best_rate(_LAUNCHES * 2 * source.nbytes, work, 0.4) for work in (copy, read))
+    return max(time_rate(_LAUNCHES * 2 * source.nbytes, work, 0.4) for work in (copy, read))
 
 
-def _compute(device: Any, fp32_sums: bool) -> float:
+def _compute(device: Any, fp32_sums: bool) -> Timing:
     # Random values: a product of constants draws less power, and so runs at a higher clock than real work.
     left, right, product = torch.randn((3, SIDE, SIDE), dtype=torch.half, device=device)
 
@@ -43,12 +43,12 @@ def _compute(device: Any, fp32_sums: bool) -> float:
 
     # Packed matrices accumulate in FP16, which GeForce cards do at twice the rate of torch's FP32.
     matmul, switch = torch.backends.cuda.matmul, "allow_fp16_accumulation"
-    rate = best_rate(2 * SIDE**3, multiply, 0.4)
+    rate = time_rate(2 * SIDE**3, multiply, 0.4)
     if fp32_sums or getattr(matmul, switch, True):
         return rate
     setattr(matmul, switch, True)
     try:
-        return max(rate, best_rate(2 * SIDE**3, multiply, 0.4))
+        return max(rate, time_rate(2 * SIDE**3, multiply, 0.4))
     finally:
         setattr(matmul, switch, False)
 
@@ -57,6 +57,6 @@ def measure_ordinal(ordinal: int, fp32_sums: bool = False) -> Rates:
     device = torch.device("cuda", ordinal)
     try:
         with torch.inference_mode():
-            return Rates(_bandwidth(device), _compute(device, fp32_sums))
+            return TimedRates.of(_bandwidth(device), _compute(device, fp32_sums))
     finally:
         torch.cuda.empty_cache()

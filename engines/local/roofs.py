@@ -1,62 +1,31 @@
 """Giving each device of a loaded model its identity and its roofs."""
 
-import contextlib
-import hashlib
 import os
-import traceback
-from collections.abc import Callable
 from functools import partial
 from importlib.metadata import version
 from importlib.util import find_spec
-from pathlib import Path
 from typing import TYPE_CHECKING
 
-import msgspec
 from msgspec.structs import replace
 
 from gputop_llm.core.commands import Load
-from gputop_llm.core.model import CPU, Placement, Rates, Roofs, accumulates_in_fp32
+from gputop_llm.core.engines import engine_spec
+from gputop_llm.core.model import CPU, ModelInfo, Placement, Rates, Roofs, accumulates_in_fp32
 from gputop_llm.core.readings import Gpu
+from gputop_llm.engines.local.roof_measuring import CpuBench, GpuBench, measured_roofs
 from gputop_llm.engines.setup.installing import install_command
-from gputop_llm.models.storage import Report, cache_dir, locked, writing
+from gputop_llm.models.storage import Report
 from gputop_llm.sensors.catalogue import nominal_rates
+from gputop_llm.sensors.core_wait import usable_cores
 from gputop_llm.sensors.host import cpu_name
-from gputop_llm.sensors.nvidia.nvml import Nvml
+from gputop_llm.sensors.machine_gpus import MachineGpus
 
 if TYPE_CHECKING:
     from gputop_llm.engines.engine import Engine
 
-FORMAT_VERSION = 1
 _IDLE_BUSY_PCT = 10
 # Less than a CUDA context with a model in it.
 _EMPTY_BYTES = 700 * 2**20
-_DISTURBED = "measured while other work used the CPU, so they may be low; not cached"
-_OCCUPIED = "not measured: another process may be using this device; --measure-roofs always does it anyway"
-
-
-class StoredRoofs(msgspec.Struct):
-    version: int
-    device: str
-    rates: Rates
-
-
-def _cache_file(key: str) -> Path:
-    return cache_dir() / "roofs" / f"{hashlib.sha256(key.encode()).hexdigest()[:16]}.json"
-
-
-def _recall(key: str) -> Rates | None:
-    with contextlib.suppress(OSError, ValueError):
-        stored = msgspec.json.decode(_cache_file(key).read_bytes(), type=StoredRoofs)
-        if (stored.version, stored.device) == (FORMAT_VERSION, key):
-            return stored.rates
-    return None
-
-
-def _remember(key: str, rates: Rates, report: Report) -> None:
-    file = _cache_file(key)
-    # A read-only home costs only a new measurement next time.
-    with contextlib.suppress(OSError), locked(file, report), writing(file) as partial_file:
-        partial_file.write_bytes(msgspec.json.encode(StoredRoofs(FORMAT_VERSION, key, rates)))
 
 
 def find_gpu(device: str, gpus: tuple[Gpu, ...]) -> Gpu | None:
@@ -89,42 +58,11 @@ def _has_company(now: Gpu | None, before: Gpu | None) -> bool:
     return before.memory_used_bytes is None or before.memory_used_bytes > _EMPTY_BYTES
 
 
-def _measure_cpu(threads: int) -> tuple[Rates, str | None]:
-    from gputop_llm.sensors.cpu_roofs import measure_cpu_roofs
-
-    rates, undisturbed = measure_cpu_roofs(threads)
-    return rates, None if undisturbed else _DISTURBED
-
-
-def _measured(
-    key: str,
-    name: str,
-    measure: Callable[[], tuple[Rates, str | None]],
-    shared: bool,
-    load: Load,
-    report: Report,
-) -> Roofs:
-    if load.measure == "never":
-        return Roofs(note="not measured: --measure-roofs never")
-    if load.measure == "auto" and (rates := _recall(key)):
-        return Roofs(measured=rates)
-    if load.measure == "auto" and shared:
-        return Roofs(note=_OCCUPIED)
-    report(f"Measuring the roofs of {name}")
-    try:
-        rates, doubt = measure()
-    except (RuntimeError, MemoryError) as error:
-        traceback.print_exc()
-        return Roofs(note=f"not measured: {str(error).partition('.')[0][:80] or 'too little free memory'}")
-    doubt = doubt or ("measured beside another process; not cached" if shared else None)
-    if doubt is None:
-        _remember(key, rates, report)
-    return Roofs(measured=rates, note=doubt)
-
-
 def _cpu_roofs(threads: int, load: Load, report: Report, shared: bool = False) -> Roofs:
+    # More threads than cores would only wait for one another, and hide what the cores can do.
+    threads = min(threads, usable_cores())
     key = f"{cpu_name()}, {threads} threads, numpy {version('numpy')}"
-    return _measured(key, cpu_name(), partial(_measure_cpu, threads), shared, load, report)
+    return measured_roofs(CpuBench(key, cpu_name(), shared, threads), load, report)
 
 
 def server_cpu_roofs(threads: int, load: Load, may_measure: bool, report: Report) -> Roofs:
@@ -140,8 +78,8 @@ def with_roofs(
 ) -> tuple[Placement, ...]:
     info = engine.info
     fp32_sums = info.fp32_sums or accumulates_in_fp32(info.engine, info.format)
-    with Nvml() as nvml:
-        gpus, driver = nvml.read(), nvml.driver_version()
+    with MachineGpus() as machine:
+        gpus, driver = machine.read(), machine.driver_version()
 
     def complete(place: Placement) -> Placement:
         if place.device == CPU:
@@ -153,8 +91,28 @@ def with_roofs(
         if fp32_sums:
             key += ", FP32 sums"
         shared = _has_company(gpu, next((old for old in gpus_before if old.uuid == uuid), None))
-        roofs = _measured(key, name, lambda: (engine.measure_gpu(place.device), None), shared, load, report)
+        bench = GpuBench(key, name, shared, partial(engine.measure_gpu, place.device))
+        if engine_spec(info.engine).in_process:
+            roofs = measured_roofs(bench, load, report)
+        else:
+            roofs = Roofs(note=f"not measured: {info.title} runs nothing but the model")
         nominal = nominal_rates(gpu, fp32_sums) if gpu else Rates()
         return replace(place, device=uuid, name=name, roofs=replace(roofs, nominal=nominal, given=load.roofs))
 
     return tuple(map(complete, info.placements))
+
+
+def with_evidence(engine: "Engine", load: Load, gpus_before: tuple[Gpu, ...], report: Report) -> ModelInfo:
+    """The model with its devices' roofs and, where counting cannot decide, its short probe."""
+    from gputop_llm.engines.local.short_probe import short_probe
+
+    placements = with_roofs(engine, load, gpus_before, report)
+    info = replace(engine.info, placements=placements, cores=usable_cores())
+    if not engine_spec(info.engine).in_process:
+        return info
+    shared = False
+    if info.gpus:
+        with MachineGpus() as machine:
+            now, before = ({gpu.uuid: gpu for gpu in gpus} for gpus in (machine.read(), gpus_before))
+        shared = any(_has_company(now.get(uuid), before.get(uuid)) for uuid in info.gpus)
+    return replace(info, probe=short_probe(engine, info, load, shared, report))

@@ -2,18 +2,23 @@
 
 from msgspec import Struct
 
-from gputop_llm.core.fit.estimate import speed_up
-from gputop_llm.core.fit.speed_constants import CONSTANTS
-from gputop_llm.core.folds.conditions import Conditions, other_work
+from gputop_llm.core.folds.conditions import Conditions, is_starved, other_work, too_many_threads
+from gputop_llm.core.folds.gains import (
+    BATCH,
+    batch_gain,
+    can_shrink,
+    fewer_bits_gain,
+    gain_at_roofs,
+    half_context_gain,
+    time_in_context,
+)
 from gputop_llm.core.folds.run import Phase, Run
 from gputop_llm.core.model import CPU, ModelInfo
-from gputop_llm.core.roofline.verdict import Demand, Roofline
+from gputop_llm.core.roofline.verdict import Demand
 from gputop_llm.core.units import counted, decimal, percent
 
-# What "4-bit" formats really spend.
-FOUR_BIT = 4.5
-BATCH = 4
 _WORTH_SAYING = 1.15
+_MUCH_OF_A_STEP = 0.4
 _SATURATED_PCT = 90
 _STARVED_BUSY_PCT = 70
 
@@ -23,38 +28,6 @@ class Cause(Struct, frozen=True):
     text: str
     minor: bool = False
     """Real, but not what sets the pace."""
-
-
-def _gain(run: Run, phase: Phase, memory_s: float, compute_s: float | None) -> float | None:
-    if phase.demand is None or not phase.seconds:
-        return None
-    # The constants were fitted on GPUs, and against their nominal bandwidth.
-    applies = run.model.gpus and phase.demand.roofs == "nominal" and phase.verdict.bound != "compute"
-    constants = CONSTANTS.get(run.model.engine, CONSTANTS["llamacpp"]).decode
-    return speed_up(phase.seconds, phase.demand, memory_s, compute_s, constants.weights if applies else 1)
-
-
-def _gain_from_bytes(run: Run, phase: Phase, weights: float = 1, kv: float = 1) -> float | None:
-    demand = phase.demand
-    if demand is None or not demand.memory_s:
-        return None
-    kept = (demand.work.weight_bytes * weights + demand.work.kv_bytes * kv) / demand.work.bytes
-    return _gain(run, phase, demand.memory_s * kept, demand.compute_s)
-
-
-def fewer_bits_gain(run: Run, phase: Phase) -> float | None:
-    bits = run.model.shape.bits_per_weight if run.model.shape else None
-    # A model below 6 bits is already what people call 4- or 5-bit.
-    return _gain_from_bytes(run, phase, weights=FOUR_BIT / bits) if bits and bits >= 6.5 else None
-
-
-def batch_gain(run: Run) -> float | None:
-    """In total tokens/s, from BATCH streams at once."""
-    batched = Roofline(run.model).decode((run.prompt_tokens or 0) + 1, run.decode.tokens, BATCH)
-    gain = (
-        _gain(run, run.decode, batched.memory_s, batched.compute_s) if batched and batched.memory_s else None
-    )
-    return gain and BATCH * gain
 
 
 def _times(gain: float | None) -> str | None:
@@ -69,7 +42,7 @@ def _cpu_layers(run: Run, phase: Phase) -> Cause | None:
     gpu_roof = next(place.roofs.pick("bandwidth")[0] for place in model.placements if place.device != CPU)
     gain = None
     if phase.name == "decode" and phase.demand and phase.demand.memory_s and gpu_roof:
-        gain = _times(_gain(run, phase, phase.demand.work.bytes / gpu_roof, None))
+        gain = _times(gain_at_roofs(run, phase, phase.demand.work.bytes / gpu_roof, None))
     layers = sum(len(place.layers) for place in model.placements)
     help_ = f"give {gain}" if gain else "help"
     return Cause(
@@ -111,17 +84,25 @@ def _host_thread(run: Run, phase: Phase) -> Cause | None:
     )
 
 
+def _threads(model: ModelInfo, seen: Conditions) -> Cause | None:
+    text = too_many_threads(model, seen)
+    return Cause("threads", text) if text else None
+
+
 def _kv_reads(run: Run, phase: Phase) -> Cause | None:
     work = phase.demand.work if phase.demand else None
-    if phase.name != "decode" or work is None or work.kv_bytes <= work.weight_bytes:
+    if phase.name != "decode" or work is None:
         return None
-    gain = _times(_gain_from_bytes(run, phase, kv=0.5))
-    cache, weights = (decimal(size / phase.tokens, "B") for size in (work.kv_bytes, work.weight_bytes))
-    help_ = f"give {gain}" if gain else "help"
-    return Cause(
-        "kv_cache",
-        f"Each token reads more KV cache ({cache}) than weights ({weights}): half the context would {help_}.",
-    )
+    share = time_in_context(run, phase) or 0
+    if work.kv_bytes > work.weight_bytes:
+        cache, weights = (decimal(size / phase.tokens, "B") for size in (work.kv_bytes, work.weight_bytes))
+        finding = f"Each token reads more KV cache ({cache}) than weights ({weights})"
+    elif share >= _MUCH_OF_A_STEP:
+        finding = f"Attending to the context takes {percent(share)} of each step"
+    else:
+        return None
+    gain = _times(half_context_gain(run))
+    return Cause("kv_cache", f"{finding}: half the context would {f'give {gain}' if gain else 'help'}.")
 
 
 def _layer_split(run: Run, phase: Phase) -> Cause | None:
@@ -131,7 +112,7 @@ def _layer_split(run: Run, phase: Phase) -> Cause | None:
     demand, gain = phase.demand, None
     if demand and demand.memory_s:
         gain = _times(
-            _gain(run, phase, demand.memory_s / count, demand.compute_s and demand.compute_s / count)
+            gain_at_roofs(run, phase, demand.memory_s / count, demand.compute_s and demand.compute_s / count)
         )
     help_ = f"could give at best {gain}" if gain else "would use them together"
     return Cause(
@@ -143,12 +124,16 @@ def causes(run: Run, phase: Phase) -> list[Cause]:
     """What holds the phase back besides its roof, the weightiest first."""
     if not phase.tokens:
         return []
+    others = neighbours(run.model, phase.conditions)
+    # On a CPU the wait for other work is measured; on a GPU, another process may be idle.
     found = (
+        _threads(run.model, phase.conditions),
+        None if run.model.gpus else others,
         _cpu_layers(run, phase),
         _kv_reads(run, phase),
         _throttle(phase),
+        others if run.model.gpus else None,
         _host_thread(run, phase),
-        neighbours(run.model, phase.conditions),
         _layer_split(run, phase),
     )
     return [cause for cause in found if cause]
@@ -161,6 +146,8 @@ def above_roof(run: Run, phase: Phase) -> str | None:
         return None
     if phase.demand and "given" in (phase.demand.roofs or ""):
         return "Above the roof: the roof you gave is probably too low."
+    if phase.demand and phase.demand.disturbed:
+        return "Above the roof: other work lowered it. It is measured again at the next load."
     if (verdict.memory_fraction or 0) >= (verdict.compute_fraction or 0):
         return "Above the roof: weights stay in cache, or it is low (--measure-roofs always)."
     if phase.name == "prefill" and len(run.model.gpus) > 1 and run.model.engine == "llamacpp":
@@ -168,27 +155,51 @@ def above_roof(run: Run, phase: Phase) -> str | None:
     return "Above the roof: integer or half-precision kernels can outrun it."
 
 
+def _decode_helps(run: Run) -> tuple[str | None, str | None]:
+    """Fewer bits and a batch, each with its gain if that is known, and None if it would not help."""
+    bits, batch = fewer_bits_gain(run, run.decode), batch_gain(run)
+    probe = run.model.probe
+    weights = "Q4_0 weights" if probe and probe.four_bit_s else "4-bit weights"
+    at_most = "" if probe and probe.four_s else "up to "
+    bits_help = f"{weights} ({_times(bits)})" if _times(bits) else None
+    batch_help = f"a batch of {BATCH} ({at_most}{_times(batch)} in total)" if _times(batch) else None
+    if bits is None and can_shrink(run.model) and run.decode.verdict.bound == "memory":
+        bits_help = "fewer bits"
+    return bits_help, "a batch" if batch is None else batch_help
+
+
+def _either(*helps: str | None) -> str:
+    return " or ".join(filter(None, helps))
+
+
 def _decode_remedy(run: Run, demand: Demand) -> str:
-    phase, bound = run.decode, run.decode.verdict.bound
-    batch = _times(batch_gain(run))
-    batch_help = batch and f"a batch of {BATCH} (up to {batch} in total)"
-    if bound == "compute":
-        return "Arithmetic sets the pace: more compute or a smaller model would help; fewer bits won't."
-    if bound == "overhead":
+    phase, verdict = run.decode, run.decode.verdict
+    bits, batch = _decode_helps(run)
+    if verdict.tie:
         return (
-            f"Fixed costs per step outweigh both limits: {batch_help or 'a batch'} would help; a faster "
-            "GPU won't."
+            f"{verdict.tie[0].capitalize()} and {verdict.tie[1]} are too close to call: "
+            f"{_either(bits, batch) or 'a smaller model'} would help."
         )
-    bits = _times(fewer_bits_gain(run, phase))
-    helps = " or ".join(filter(None, [bits and f"4-bit weights ({bits})", batch_help])) or "faster memory"
+    if verdict.bound == "compute" and verdict.evidence == "probe":
+        helps = _either(bits, batch if batch_gain(run) else None) or "more compute or a smaller model"
+        return f"A second token costs full price, so arithmetic sets the pace: {helps} would help."
+    if verdict.bound == "compute":
+        return "Arithmetic sets the pace: more compute or a smaller model would help; fewer bits won't."
+    if verdict.bound == "overhead":
+        device = "a faster GPU" if run.model.gpus else "faster memory"
+        return f"Fixed costs per step outweigh both limits: {batch or 'a batch'} would help; {device} won't."
     return (
-        f"Each token reads {decimal(demand.work.bytes / phase.tokens, 'B')}: {helps} would help; more "
-        "FLOPs won't."
+        f"Each token reads {decimal(demand.work.bytes / phase.tokens, 'B')}: "
+        f"{_either(bits, batch) or 'faster memory'} would help; more FLOPs won't."
     )
 
 
 def _prefill_remedy(run: Run, demand: Demand) -> str:
     phase, bound = run.prefill, run.prefill.verdict.bound
+    if tie := phase.verdict.tie:
+        return (
+            f"{tie[0].capitalize()} and {tie[1]} are too close to call: a longer prompt costs less a token."
+        )
     if bound == "compute":
         each = decimal(demand.work.flops / phase.tokens, "FLOP")
         return (
@@ -220,9 +231,16 @@ def remedy(run: Run, phase: Phase) -> str:
     if not phase.tokens:
         return phase.note or "Too few tokens to time."
     if phase.verdict.evidence == "counters":
-        return "Judged from the GPU's counters alone: the model's shape or a roof is missing."
+        return "Judged from the GPU's counters alone: the model's shape or an undisturbed roof is missing."
+    if phase.verdict.evidence == "hint":
+        load = percent((phase.conditions.memory_load_pct or 0) / 100)
+        return f"Only a hint: the memory controller's load is {load}. The model's shape or a roof is missing."
     if phase.demand is None or phase.verdict.bound == "unknown":
         return no_verdict(run.model, phase)
+    if phase.verdict.bound == "overhead" and is_starved(run.model, phase.conditions):
+        return "Neither roof binds: the model's threads spent their time waiting for a core."
+    if phase.verdict.bound == "overhead" and phase.conditions.other_processes:
+        return "Neither roof binds: the time goes to fixed costs, or to the other work on this GPU."
     return (_decode_remedy if phase.name == "decode" else _prefill_remedy)(run, phase.demand)
 
 

@@ -1,20 +1,38 @@
 """A run's verdicts as arithmetic that a reader can check by hand."""
 
+from gputop_llm.core.folds.gains import time_in_context
 from gputop_llm.core.folds.run import Phase, Run
-from gputop_llm.core.model import ModelInfo, Rates
-from gputop_llm.core.roofline.verdict import NEAR_COMPUTE, NEAR_MEMORY, Demand, label
+from gputop_llm.core.model import ModelInfo, Rates, RoofConditions
+from gputop_llm.core.roofline.evidence import SECOND_TOKEN_FULL_PRICE
+from gputop_llm.core.roofline.verdict import NEAR_COMPUTE, NEAR_MEMORY, TIE, Demand, Verdict, label
 from gputop_llm.core.units import counted, decimal, duration, number, percent
 from gputop_llm.reports.words.advice import above_roof, causes, remedy
+from gputop_llm.reports.words.speculation import speculation_line
 
 Section = tuple[str, list[tuple[str, str]]]
 """A heading, and rows of a name and a text."""
 
 
+def verdict_label(verdict: Verdict) -> str:
+    """`memory-bound`, a hint's `~memory-bound`, or `memory/compute tie`."""
+    if verdict.tie:
+        return f"{'/'.join(verdict.tie)} tie"
+    return "~" * (verdict.evidence == "hint") + label(verdict.bound)
+
+
+def short_label(verdict: Verdict) -> str:
+    """For a column of a table."""
+    return "tie" if verdict.tie else "~" * (verdict.evidence == "hint") + verdict.bound
+
+
 def evidence(phase: Phase) -> str:
+    if phase.verdict.evidence == "hint":
+        return "a hint, from the memory controller"
     if phase.verdict.evidence == "counters":
         return "from GPU counters"
-    if phase.verdict.evidence == "counted" and phase.demand:
-        return f"counted, {phase.demand.roofs} roofs"
+    if phase.verdict.evidence and phase.demand:
+        how = "probed" if phase.verdict.evidence == "probe" else "counted"
+        return f"{how}, {'disturbed' if phase.demand.disturbed else phase.demand.roofs} roofs"
     return "no evidence"
 
 
@@ -38,15 +56,44 @@ def counters_line(phase: Phase) -> str | None:
         return None
     agreement = (
         ""
-        if phase.verdict.evidence != "counted"
-        else ", DISAGREES with counting"
+        if phase.verdict.evidence not in ("counted", "probe")
+        else f", DISAGREES with {'the probe' if phase.verdict.evidence == 'probe' else 'counting'}"
         if phase.counters_disagree
         else ", agrees"
     )
     return (
         f"DRAM {percent(counters.memory_fraction)}, math {percent(counters.compute_fraction)}: "
-        f"{label(counters.bound)}{agreement}"
+        f"{verdict_label(counters)}{agreement}"
     )
+
+
+def probe_line(phase: Phase) -> str | None:
+    """What the probe found, if the label rests on it."""
+    experiment = phase.demand.experiment if phase.demand else None
+    if experiment is None or phase.verdict.evidence != "probe":
+        return None
+    probe, overruled = experiment.probe, phase.verdict.overruled
+    four = f", four {probe.four_s / probe.one_s:.1f}x" if probe.four_s else ""
+    instead = f"; counting alone says {overruled}" if overruled else ""
+    return f"two tokens take {probe.two_s / probe.one_s:.1f}x one{four}{instead}"
+
+
+def _probe_rows(run: Run, phase: Phase) -> list[tuple[str, str]]:
+    probe, share = run.model.probe, time_in_context(run, phase)
+    rows = [
+        probe_line(phase),
+        probe and share is not None and f"{duration(probe.one_s)} a step with no context, which adds "
+        f"{percent(share)} of this run's steps",
+        probe and probe.four_bit_s and f"{duration(probe.four_bit_s)} a step with Q4_0's kernels",
+    ]  # fmt: skip
+    return [("probe", row) for row in rows if isinstance(row, str)]
+
+
+def _conditions(seen: RoofConditions) -> list[tuple[str, str]]:
+    usual = [("usual", f"{seen.usual.summary} in the median repeat")] if seen.usual != Rates() else []
+    load = None if seen.other_cores is None else f"other work used {seen.other_cores:.1f} cores"
+    when = ", ".join(filter(None, (seen.date, load, "DISTURBED" if seen.disturbed else None)))
+    return [*usual, ("when", when or "not recorded")]
 
 
 def _roofs(model: ModelInfo) -> Section:
@@ -69,6 +116,8 @@ def _roofs(model: ModelInfo) -> Section:
             "nominal": place.roofs.nominal,
         }
         rows += [(source, rates.summary) for source, rates in sources.items() if rates != Rates()]
+        if place.roofs.conditions:
+            rows += _conditions(place.roofs.conditions)
         if place.roofs.note:
             rows.append(("note", place.roofs.note))
     if len(model.placements) > 1:
@@ -129,7 +178,7 @@ def _arithmetic(run: Run, phase: Phase, demand: Demand) -> list[tuple[str, str]]
 
 
 def _phase(run: Run, phase: Phase) -> Section:
-    title = f"{phase.name.capitalize()}: {label(phase.verdict.bound)} ({evidence(phase)})"
+    title = f"{phase.name.capitalize()}: {verdict_label(phase.verdict)} ({evidence(phase)})"
     if not phase.tokens:
         return title, [("why", remedy(run, phase))]
     unit = "step" if phase.name == "decode" else "new token"
@@ -140,6 +189,10 @@ def _phase(run: Run, phase: Phase) -> Section:
         rows.append(("note", phase.note))
     if phase.demand:
         rows += _arithmetic(run, phase, phase.demand)
+    if phase.name == "decode":
+        rows += _probe_rows(run, phase)
+    if phase.name == "decode" and run.speculation:
+        rows.append(("drafts", speculation_line(run.speculation)))
     if counters := counters_line(phase):
         rows.append(("counters", counters))
     if phase.joules_per_token:
@@ -166,5 +219,9 @@ def explain(run: Run) -> list[Section]:
         "under "
         f"{percent(NEAR_COMPUTE)}: then neither binds, and the run is overhead-bound."
     )
-    reading = [("rule", rule), ("~", "marks a gain estimated from the roofs, not measured.")]
+    reading = [
+        ("rule", f"{rule} Fractions within {TIE}x of each other are a tie."),
+        ("probe", f"It outranks them: two tokens at {SECOND_TOKEN_FULL_PRICE}x one mean arithmetic binds."),
+        ("~", "marks a gain estimated from the probe or the roofs, not measured."),
+    ]
     return [_phase(run, run.decode), _phase(run, run.prefill), _roofs(run.model), ("Reading this", reading)]

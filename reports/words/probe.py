@@ -8,6 +8,8 @@ from gputop_llm.core.model import ModelInfo
 from gputop_llm.core.roofline.verdict import Bound, label
 from gputop_llm.core.units import duration, number
 
+_TIE = "A second token costs nearly full price: arithmetic is too close to the other limits to call."
+
 
 class ProbeResult(Struct, frozen=True):
     """A `ProbeCurve`, set against a label."""
@@ -51,6 +53,7 @@ def read_probe(steps: tuple[ProbeStep, ...], model: ModelInfo, bound: Bound) -> 
     curve = probe_curve(steps, model)
     if curve is None:
         return None
-    contradicts = None if bound == "unknown" else curve.is_flat == (bound == "compute")
-    conclusion = f"{_finding(curve)} {_meaning(curve.is_flat, bound)}"
+    contradicts = None if bound == "unknown" else not curve.is_tie and curve.is_flat == (bound == "compute")
+    meaning = _TIE if curve.is_tie else _meaning(curve.is_flat, bound)
+    conclusion = f"{_finding(curve)} {meaning}"
     return ProbeResult(curve.steps, curve.bend, curve.predicted_bend, contradicts, conclusion)

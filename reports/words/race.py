@@ -6,15 +6,19 @@ from itertools import combinations
 from typing import NamedTuple
 
 from gputop_llm.core.comparison import LEAST_NOISE
+from gputop_llm.core.folds.conditions import too_many_threads
 from gputop_llm.core.folds.race import Lane, RaceSnapshot
 from gputop_llm.core.folds.run import Run
 from gputop_llm.core.quality import Quality
 from gputop_llm.core.units import MISSING, decimal, duration, number
+from gputop_llm.reports.words.counts import count_caveat
+from gputop_llm.reports.words.explain import short_label
 
 _MATCHES_BYTES = 0.15
 # Below this, storing the reference's logits in FP16 explains the divergence.
 NO_DAMAGE_KL = 1e-5
 ROUNDED_MARK = "*"
+DISTURBED_MARK = "!"
 
 
 class Column(NamedTuple):
@@ -24,6 +28,11 @@ class Column(NamedTuple):
 
 def _of_run(text: Callable[[Run], str]) -> Callable[[Lane], str]:
     return lambda lane: text(lane.finished_run) if lane.finished_run else MISSING
+
+
+def _decode_rate(lane: Lane) -> str:
+    run = lane.finished_run
+    return run.decode.rate_text + DISTURBED_MARK * lane.disturbed if run else MISSING
 
 
 def _kl(value: float) -> str:
@@ -49,8 +58,8 @@ def columns(errors: bool) -> list[Column]:
         Column("memory", lambda lane: decimal(lane.memory_bytes, "B")),
         Column("TTFT", _of_run(lambda run: duration(run.ttft_s))),
         Column("prefill", _of_run(lambda run: run.prefill.rate_text)),
-        Column("decode", _of_run(lambda run: run.decode.rate_text)),
-        Column("bound", _of_run(lambda run: run.decode.verdict.bound)),
+        Column("decode", _decode_rate),
+        Column("bound", _of_run(lambda run: short_label(run.decode.verdict))),
         Column("GB/s", _of_run(lambda run: number(run.decode.bytes_s and run.decode.bytes_s / 1e9))),
         Column("J/tok", _of_run(lambda run: number(run.decode.joules_per_token))),
         Column("KL", of_quality(lambda q: (_kl(q.kl_mean), q.kl_mean_se))),
@@ -153,7 +162,7 @@ def _sentence(lane: Lane, reference: Lane) -> str | None:
     if not run or not reference_run:
         return None
     speed, verdict = None, ""
-    if run.decode.tok_s and reference_run.decode.tok_s:
+    if run.decode.tok_s and reference_run.decode.tok_s and not (lane.disturbed or reference.disturbed):
         ratio = run.decode.tok_s / reference_run.decode.tok_s
         speed, tie = _speed(lane, reference, ratio)
         if lane.speed_noise is not None and reference.speed_noise is not None:
@@ -168,11 +177,27 @@ def _is_quantized(run: Run) -> bool:
     return (bits is not None and bits < 15) or run.model.kv_element_bytes < 2
 
 
+def _disturbances(race: RaceSnapshot) -> list[str]:
+    sentences = []
+    labels = [lane.label for lane in race.lanes if lane.disturbed]
+    if labels:
+        sentences.append(
+            f"Other work disturbed {', '.join(labels)} ({DISTURBED_MARK}), so this race has no winner in "
+            "speed: stop that work and race again."
+        )
+    for lane in race.lanes:
+        run = lane.finished_run
+        if run and (text := too_many_threads(run.model, run.decode.conditions)):
+            sentences.append(f"{lane.label}: {text}")
+    return sentences
+
+
 def conclusion(race: RaceSnapshot) -> list[str]:
     if not race.lanes:
         return []
     reference, *others = race.lanes
-    sentences = [sentence for lane in others if (sentence := _sentence(lane, reference))]
+    sentences = _disturbances(race)
+    sentences += [sentence for lane in others if (sentence := _sentence(lane, reference))]
     damaged = [(lane.title, lane.quality) for lane in others if lane.quality]
     for (first, one), (second, other) in combinations(damaged, 2):
         if abs(one.kl_mean - other.kl_mean) <= max(
@@ -192,5 +217,8 @@ def conclusion(race: RaceSnapshot) -> list[str]:
     sentences += [f"No quality for {', '.join(labels)}. {note}" for note, labels in by_note.items()]
     sentences += dict.fromkeys(
         lane.run.model.unused_gpu for lane in race.lanes if lane.run and lane.run.model.unused_gpu
+    )
+    sentences += dict.fromkeys(
+        filter(None, (count_caveat(lane.run.model) for lane in race.lanes if lane.run))
     )
     return sentences + [f"{lane.label} failed. {lane.error}" for lane in race.lanes if lane.error]

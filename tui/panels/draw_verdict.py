@@ -5,11 +5,12 @@ from rich.text import Text
 from gputop_llm.core.folds.run import Phase, Run
 from gputop_llm.core.folds.state import Snapshot
 from gputop_llm.core.model import ENGINE_TITLES
-from gputop_llm.core.roofline.verdict import Bound
+from gputop_llm.core.roofline.verdict import Bound, Verdict
 from gputop_llm.core.text import one_line
 from gputop_llm.core.units import clock, duration, number, out_of, percent, whole
 from gputop_llm.reports.words.advice import above_roof, advice
-from gputop_llm.reports.words.explain import counters_line, evidence, servers_line
+from gputop_llm.reports.words.counts import count_caveat
+from gputop_llm.reports.words.explain import counters_line, evidence, probe_line, servers_line, verdict_label
 from gputop_llm.tui import look
 from gputop_llm.tui.look import COLOURS, MUTED, figure, muted
 from gputop_llm.tui.widgets.panel import Drawing
@@ -47,13 +48,22 @@ def message(snapshot: Snapshot, width: int, height: int) -> Drawing:
         return Drawing(look.wrap(snapshot.failure.message, width, f"bold {look.BAD}"))
     unused_gpu = snapshot.model.unused_gpu if snapshot.model else None
     notice = None if snapshot.notice == unused_gpu else snapshot.notice
-    notes = ((snapshot.sensor_note, look.BAD), (unused_gpu, MUTED), (notice, MUTED))
+    notes = (
+        (snapshot.sensor_note, look.BAD),
+        (count_caveat(snapshot.model), look.BAD),
+        (unused_gpu, MUTED),
+        (notice, MUTED),
+    )
     return Drawing([line for note, style in notes if note for line in look.wrap(note, width, style)])
+
+
+def verdict_badge(verdict: Verdict) -> Text:
+    return Text(f" {verdict_label(verdict).upper()} ", look.badge(verdict.bound).style)
 
 
 def _title(phase: Phase) -> Text:
     name = Text(f"{phase.name.capitalize()}", f"bold {look.TEXT}")
-    return Text.assemble(name, " ", look.badge(phase.verdict.bound)) if phase.tokens else name
+    return Text.assemble(name, " ", verdict_badge(phase.verdict)) if phase.tokens else name
 
 
 def roof_bars(phase: Phase, width: int) -> list[Text]:
@@ -73,7 +83,7 @@ def roof_bars(phase: Phase, width: int) -> list[Text]:
     ]
     lines = []
     for (roof, fraction), amount in zip(rows, amounts, strict=True):
-        binds = roof == verdict.bound
+        binds = roof in (verdict.tie or (verdict.bound,))
         lines.append(
             Text.assemble(
                 (f"{roof:<8}", f"bold {COLOURS[roof]}" if binds else MUTED),
@@ -99,7 +109,7 @@ def _body(run: Run, phase: Phase, figures: list[Text], width: int, height: int) 
     counters = counters_line(phase)
     asides = [f"counters: {counters}" if counters else None, above_roof(run, phase)]
     asides += [
-        phase.note if phase.tokens else None,
+        (phase.note or (probe_line(phase) and f"probe: {probe_line(phase)}")) if phase.tokens else None,
         servers_line(run) and f"server's own: {servers_line(run)}",
     ]
     aside_lines = [
