@@ -23,6 +23,7 @@ def _phase(result: PhaseResult) -> Json:
         "bound": phase.verdict.bound,
         "ceiling_fraction": phase.verdict.ceiling_fraction,
         "evidence": phase.verdict.evidence,
+        "tied_with": phase.verdict.tie and phase.verdict.tie[1],
         "memory_fraction": phase.verdict.memory_fraction,
         "compute_fraction": phase.verdict.compute_fraction,
         "power_w": phase.conditions.power_w,

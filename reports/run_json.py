@@ -9,6 +9,7 @@ from gputop_llm.core.model import CPU, ELSEWHERE, ModelInfo, Placement
 from gputop_llm.core.roofline.work import Part
 from gputop_llm.reports.formats import Json
 from gputop_llm.reports.gpus import gpu_json
+from gputop_llm.reports.verdict_json import evidence_json, gains_json, roof_conditions_json, short_probe_json
 from gputop_llm.reports.words.advice import above_roof, advice, causes
 from gputop_llm.reports.words.counts import count_caveat
 from gputop_llm.reports.words.explain import explain
@@ -73,6 +74,7 @@ def _phase(run: Run | None, phase: Phase) -> Json:
         "estimated": phase.estimated,
         "note": phase.note,
         "above_roof": run and above_roof(run, phase),
+        **evidence_json(phase),
     }
 
 
@@ -100,6 +102,7 @@ def _device(place: Placement, snapshot: Snapshot) -> Json:
             )
         },
         "roofs_note": roofs.note,
+        "roofs_conditions": roof_conditions_json(roofs.conditions),
         "memory": use and {f"{part}_bytes": getattr(use, part) for part in parts},
         "reading": gpu and gpu_json(gpu),
     }
@@ -164,4 +167,6 @@ def run_json(snapshot: Snapshot, run: Run | None, interrupted: bool, explained: 
         "devices": [_device(place, snapshot) for place in model.placements] if model else [],
         "explanation": sections and [{"title": title, "rows": rows} for title, rows in sections],
         "probe": run and _probe(snapshot, run),
+        "short_probe": short_probe_json(model),
+        "gains": gains_json(run),
     }

@@ -207,6 +207,7 @@ NAMES = {
     "cli.server_report": {"report_server": "old_imports.printing"},
     "cli.session": {"Session": "runtime.chat:ChatSession"},
     "cli.settings": {"apply_settings": "cli.parser"},
+    "core.advice": {"FOUR_BIT": "core.folds.gains"},
     "core.bench_report": {"measurements": "core.folds.bench"},
     "core.memory": {"held_bytes": "core.folds.peaks"},
     "core.prediction": {"Tariff": "core.fit.prediction:RunningCosts"},
@@ -216,6 +217,10 @@ NAMES = {
     "core.sitting": {"Sitting": "core.folds.replay:ReplayState"},
     "engines.choice": {"has_llama": "engines.llamacpp.plugin"},
     "engines.protocol": {"decode_event": "core.recording"},
+    "engines.roofs": {
+        "FORMAT_VERSION": "engines.local.roof_cache",
+        "StoredRoofs": "engines.local.roof_cache",
+    },
     "engines.servers.completions": {
         "Ask": "engines.servers.dialect",
         "MAX_CHUNK_BYTES": "engines.servers.streams",

@@ -14,6 +14,7 @@ class CellPhase(Record):
     bound: str
     ceiling_fraction: float | None
     evidence: str | None
+    tied_with: str | None
     memory_fraction: float | None
     compute_fraction: float | None
     power_w: float | None

@@ -45,6 +45,10 @@ class Phase(Record):
     estimated: bool
     note: str | None
     above_roof: str | None
+    tied_with: str | None
+    overruled: str | None
+    roofs_disturbed: bool | None
+    core_wait: float | None
 
 
 class Speculation(Record):
@@ -77,6 +81,14 @@ class Roofs(Record):
     given: Rates
 
 
+class RoofConditions(Record):
+    setup: str
+    usual: Rates
+    other_cores: float | None
+    disturbed: bool
+    date: str | None
+
+
 class DeviceMemory(Record):
     weights_bytes: int
     kv_used_bytes: int
@@ -94,6 +106,7 @@ class Device(Record):
     share: float
     roofs: Roofs
     roofs_note: str | None
+    roofs_conditions: RoofConditions | None
     memory: DeviceMemory | None
     reading: GpuReading | None
 
@@ -127,6 +140,19 @@ class Probe(Record):
     conclusion: str
 
 
+class ShortProbe(Record):
+    one_s: float
+    two_s: float
+    four_s: float | None
+    four_bit_s: float | None
+
+
+class Gains(Record):
+    fewer_bits: float | None
+    batch_of_4: float | None
+    half_context: float | None
+
+
 class Generation(Record):
     model: Model
     text: str | None
@@ -148,6 +174,8 @@ class Generation(Record):
     devices: list[Device]
     explanation: list[Explanation] | None
     probe: Probe | None
+    short_probe: ShortProbe | None
+    gains: Gains | None
 
 
 class RunResult(Result, Generation):
@@ -186,6 +214,7 @@ class Lane(Generation):
     size_bytes: int | None
     memory_bytes: int | None
     decode_noise: float | None
+    disturbed: bool
     departs_at_token: int | None
     quality: Quality
     tokens: list[TimedToken]

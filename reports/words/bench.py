@@ -11,6 +11,7 @@ from gputop_llm.core.folds.bench_row import PhaseResult, Row
 from gputop_llm.core.sweep import Cell, Limits
 from gputop_llm.core.units import MISSING, clock, decimal, duration, number, percent
 from gputop_llm.reports.words.counts import count_caveat
+from gputop_llm.reports.words.explain import short_label
 
 INCLUDES = (
     ("prefill", "new prompt tokens of all streams / time until each has a token"),
@@ -40,7 +41,9 @@ def _rate(row: Row, result: PhaseResult) -> str:
 
 def _bound(result: PhaseResult) -> str:
     verdict = result.phase.verdict
-    return MISSING if verdict.bound == "unknown" else f"{verdict.bound} {percent(verdict.ceiling_fraction)}"
+    if verdict.bound == "unknown":
+        return MISSING
+    return f"{short_label(verdict)} {percent(verdict.ceiling_fraction)}"
 
 
 _COLUMNS = (
