@@ -7,6 +7,8 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Generic, Protocol, TypeVar
 
+from msgspec.structs import replace
+
 from gputop_llm.core import events as ev
 from gputop_llm.core.commands import Load
 from gputop_llm.core.errors import BadInput, Problem
@@ -40,6 +42,13 @@ def _describe_crash(error: Exception) -> str:
     return f"gputop-llm failed with {type(error).__name__}: {summary}. Please report this."
 
 
+def _without_commands(event: ev.Event) -> ev.Event:
+    """Listeners record what they get, so only the fold sees other processes' command lines."""
+    if isinstance(event, ev.Sample):
+        return replace(event, gpus=tuple(gpu.without_commands() for gpu in event.gpus))
+    return event
+
+
 class Runtime(Generic[Shown]):
     """Only `wait` blocks. An exception on any of its threads becomes a Failed event, and ends the worker."""
 
@@ -56,7 +65,7 @@ class Runtime(Generic[Shown]):
         self.crash: ev.Failed | None = None
         """The last exception of our own code, as opposed to a worker's failure."""
         self._fold, self._api_key = fold, api_key
-        self._receivers = [self._apply, *filter(None, listeners), self._react]
+        self._listeners = [*filter(None, listeners), self._react]
         self._lock = threading.RLock()
         self._snapshot: Shown | None = None
         self._wake: Callable[[], object] | None = None
@@ -114,10 +123,10 @@ class Runtime(Generic[Shown]):
     def publish(self, event: ev.Event) -> None:
         """Give the event to the fold and every listener, even if one of them raises."""
         with self._lock:
-            failure = None
-            for receive in self._receivers:
+            failure, storable = None, _without_commands(event)
+            for receive, given in [(self._apply, event), *((each, storable) for each in self._listeners)]:
                 try:
-                    receive(event)
+                    receive(given)
                 except Exception as error:
                     failure = failure or error
             if failure and event is not self.crash:
