@@ -11,6 +11,7 @@ from gputop_llm.cli.output import EXIT_FAILED, EXIT_INTERRUPTED, EXIT_USAGE, pri
 from gputop_llm.cli.parser import apply_settings
 from gputop_llm.cli.streams import discard_stdout, prepare_streams
 from gputop_llm.core.errors import BadInput, InputNote, LateProblem, Problem
+from gputop_llm.sensors.driver_wait import hanging_drivers
 from gputop_llm.sensors.no_gpu import switch_gpus_off
 
 COMMANDS = (
@@ -76,6 +77,8 @@ def _dispatch(argv: list[str]) -> int:
             print_json({"error": str(problem)})
         status = EXIT_USAGE if isinstance(problem, BadInput) else EXIT_FAILED
     sys.stdout.flush()
+    for vendor in hanging_drivers():
+        say(f"note: the {vendor} driver has not answered, so its GPUs were left out. See dmesg.")
     return status
 
 
