@@ -66,7 +66,7 @@ class StepProbe(Struct, frozen=True):
 
     one_s: Annotated[float, Meta(ge=1e-9, le=1e9)]
     two_s: Annotated[float, Meta(ge=1e-9, le=1e9)]
-    four_s: Annotated[float, Meta(ge=1e-9, le=1e9)]
+    four_s: Annotated[float, Meta(ge=1e-9, le=1e9)] | None = None
     four_bit_s: Annotated[float, Meta(ge=1e-9, le=1e9)] | None = None
     """What one token's pass would take with 4-bit weights, by timing those kernels."""
 
