@@ -179,6 +179,8 @@ class Host(Struct, frozen=True):
     driver_version: str | None = None
     cuda_version: str | None = None
     """The newest CUDA that the NVIDIA driver supports."""
+    driver_fault: str | None = None
+    """Why one vendor's GPUs may be missing while another's are listed."""
 
 
 def cuda_gpus(gpus: Iterable[Gpu]) -> tuple[Gpu, ...]:

@@ -12,6 +12,7 @@ from gputop_llm.core.units import MISSING, binary, counted, duration, gib, whole
 from gputop_llm.reports.formats import Json, aligned, labelled
 from gputop_llm.reports.words.devices import (
     bound_text,
+    driver_fault_text,
     gpu_details,
     gpu_name,
     memory_text,
@@ -73,6 +74,7 @@ def sample_text(sample: Sample, width: int) -> str:
         lines += labelled([("now", _summary(gpu)), *gpu_details(gpu)], width, indent="  ")
     if sample.no_gpu_reason:
         lines.append(f"No GPU: {sample.no_gpu_reason}.")
+    lines += filter(None, [driver_fault_text(sample.host)])
     lines.append(
         f"Host   {host.name}, {counted(host.cores, 'CPU')}  use {whole(host.cpu_pct, '%')}  "
         f"RAM {memory_text(host.memory_used_bytes, host.memory_total_bytes)}  "
@@ -99,7 +101,8 @@ def _table_row(gpu: Gpu) -> list[str]:
     ]
 
 
-def _table_notes(gpus: tuple[Gpu, ...]) -> list[str]:
+def _table_notes(sample: Sample) -> list[str]:
+    gpus = sample.gpus
     throttled: dict[str, list[str]] = {}
     for gpu in gpus:
         if gpu.throttle:
@@ -107,7 +110,7 @@ def _table_notes(gpus: tuple[Gpu, ...]) -> list[str]:
     notes = [f"Throttled by {reason}: GPU {', '.join(labels)}." for reason, labels in throttled.items()]
     if any(gpu.bound_hint != "unknown" for gpu in gpus):
         notes.append("~ marks a hint, from the memory controller's load (mem).")
-    return [*notes, *filter(None, [sm_missing_text(gpus)])]
+    return [*notes, *filter(None, [sm_missing_text(gpus), driver_fault_text(sample.host)])]
 
 
 def sample_table(sample: Sample, width: int) -> str:
@@ -131,7 +134,7 @@ def sample_table(sample: Sample, width: int) -> str:
         f"CPU {whole(host.cpu_pct, '%')}",
         f"RAM {memory_text(host.memory_used_bytes, host.memory_total_bytes)}",
     ]
-    notes = [textwrap.fill(note, width) for note in _table_notes(sample.gpus)]
+    notes = [textwrap.fill(note, width) for note in _table_notes(sample)]
     return printable("\n".join(["  ".join(filter(None, facts)), header, *lines, *notes]))
 
 

@@ -6,10 +6,11 @@ from msgspec.structs import replace
 
 from gputop_llm.core.readings import Gpu
 from gputop_llm.sensors.apple import AppleIoreg
+from gputop_llm.sensors.driver_wait import START_TIMEOUT_S
 from gputop_llm.sensors.drm.sources import AmdSysfs, IntelSysfs
 from gputop_llm.sensors.no_gpu import NO_GPU_REASON
 from gputop_llm.sensors.nvidia.nvml import Nvml
-from gputop_llm.sensors.source import START_TIMEOUT_S, GpuSource
+from gputop_llm.sensors.source import GpuSource
 
 SOURCES: list[type[GpuSource]] = [Nvml, AmdSysfs, IntelSysfs, AppleIoreg]
 """GPUs are numbered in this order, so NVIDIA's keep the numbers that nvidia-smi gives them."""
@@ -51,6 +52,14 @@ class MachineGpus:
             return NO_GPU_REASON
         reasons = dict.fromkeys(source.no_gpu_reason for source in self._sources)
         return "; ".join(filter(None, reasons)) or "no driver lists one"
+
+    @property
+    def driver_fault(self) -> str | None:
+        """Why one vendor's GPUs may be missing while another's are listed."""
+        if not any(source.devices for source in self._sources):
+            return None
+        faults = (each.no_gpu_reason for each in self._sources if each.no_gpu_reason != each.usual_absence)
+        return "; ".join(filter(None, faults)) or None
 
     @property
     def due_t(self) -> float:

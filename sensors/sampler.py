@@ -19,7 +19,10 @@ _SHORTEST_WINDOW_S = 0.04
 def _sample(gpus: MachineGpus, host: HostSensor, worker_pid: int | None) -> Sample:
     t = time.monotonic()
     machine = replace(
-        host.read(worker_pid), driver_version=gpus.driver_version(), cuda_version=gpus.cuda_version()
+        host.read(worker_pid),
+        driver_version=gpus.driver_version(),
+        cuda_version=gpus.cuda_version(),
+        driver_fault=gpus.driver_fault,
     )
     return Sample(t, gpus.read(), machine, gpus.no_gpu_reason)
 

@@ -1,6 +1,5 @@
 """What a GPU vendor provides, and reading its devices so that a hanging driver holds nothing up."""
 
-import os
 import queue
 import threading
 from abc import ABC, abstractmethod
@@ -9,12 +8,10 @@ from collections.abc import Callable, Sequence
 from msgspec.structs import replace
 
 from gputop_llm.core.readings import Gpu
+from gputop_llm.sensors.driver_wait import START_TIMEOUT_S, begin_wait, end_wait, note_answer
 from gputop_llm.sensors.no_gpu import NO_GPU_REASON, gpus_are_off
 from gputop_llm.sensors.processes import ProcessTable
 
-START_TIMEOUT_S = 8.0
-# For a driver that this process, or the one that started it, has already waited for in vain.
-_SECOND_CHANCE_S = 0.25
 _READ_TIMEOUT_S = 2.0
 _HANGING = "hanging: the driver does not answer for it; see dmesg"
 
@@ -73,6 +70,8 @@ class GpuSource(ABC):
     """One vendor's GPUs. A hanging GPU costs its own row, and a hanging driver that vendor's rows."""
 
     vendor: str
+    usual_absence = ""
+    """The reason for having no GPU that is no fault, on a machine with another vendor's."""
 
     def __init__(self, start_patience_s: float = START_TIMEOUT_S) -> None:
         self.devices: Sequence[GpuDevice] = ()
@@ -80,19 +79,13 @@ class GpuSource(ABC):
         self._hanging: dict[GpuDevice, threading.Event] = {}
         self._processes = ProcessTable()
         self._thread = _DriverThread()
-        # A variable, so that workers inherit it.
-        self._given_up_variable = f"GPUTOP_LLM_GAVE_UP_ON_{self.vendor.upper()}"
         if gpus_are_off():
             self.no_gpu_reason = NO_GPU_REASON
-        else:
-            self._wait_for_start(start_patience_s)
-
-    def _wait_for_start(self, patience_s: float) -> None:
-        """A driver that answers later still gets its devices listed."""
-        if self._given_up_variable in os.environ:
-            patience_s = min(patience_s, _SECOND_CHANCE_S)
-        if not self._thread.start(self._start).wait(patience_s) and patience_s >= START_TIMEOUT_S:
-            os.environ[self._given_up_variable] = "1"
+            return
+        patience_s = begin_wait(self.vendor, start_patience_s)
+        # A driver that answers later still gets its devices listed.
+        if not self._thread.start(self._start).wait(patience_s):
+            end_wait(self.vendor)
 
     @abstractmethod
     def find_devices(self) -> Sequence[GpuDevice] | str:
@@ -119,7 +112,7 @@ class GpuSource(ABC):
         except Exception as error:
             found = f"the {self.vendor} driver is unreadable ({type(error).__name__})"
         self.devices, self.no_gpu_reason = ((), found) if isinstance(found, str) else (found, None)
-        os.environ.pop(self._given_up_variable, None)
+        note_answer(self.vendor)
 
     def read(self) -> tuple[Gpu, ...]:
         return self._processes.describe(self._ask_each(lambda device: device.read()))

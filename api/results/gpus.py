@@ -83,6 +83,7 @@ class HostReading(Record):
     hostname: str | None
     driver_version: str | None
     cuda_version: str | None
+    driver_fault: str | None
 
 
 class GpusResult(Result):

@@ -37,6 +37,10 @@ def sm_missing_text(gpus: Sequence[Gpu]) -> str | None:
     return one_line(f"No SM: {'; '.join(reasons)}." + (" See `gputop-llm doctor`." if may_mend else ""))
 
 
+def driver_fault_text(host: Host) -> str | None:
+    return host.driver_fault and one_line(f"Some GPUs may be missing: {host.driver_fault}.")
+
+
 def processes_text(gpus: Sequence[Gpu]) -> str | None:
     """What a table of these GPUs' processes should add; None if it is complete and not empty."""
     listing = [gpu for gpu in gpus if not gpu.mig_enabled]

@@ -18,6 +18,7 @@ _REASONS = {
 
 class Nvml(GpuSource):
     vendor = "NVIDIA"
+    usual_absence = _REASONS[pynvml.NVML_ERROR_LIBRARY_NOT_FOUND]
     _cards: list[NvmlCard] | None = None
     _driver: str | None = None
     _cuda: int | None = None

@@ -13,8 +13,8 @@ from benchmarks.gpu_check.bench import wait_until
 from gputop_llm.calls import gpus as gpus_call
 from gputop_llm.core.events import Sample
 from gputop_llm.core.readings import Gpu, Host
-from gputop_llm.sensors import machine_gpus, source
-from tests.support import PROGRAM, cli, cli_json
+from gputop_llm.sensors import driver_wait, machine_gpus, source
+from tests.support import PROGRAM, SMOL, cli, cli_json
 
 GIB = 2**30
 UUID = "GPU-00000000-aaaa-bbbb-cccc-00000000000"
@@ -133,13 +133,23 @@ def test_a_hanging_driver_is_waited_for_once_and_may_still_answer(monkeypatch):
             release.wait()
             return "it answered"
 
-    assert source.START_TIMEOUT_S < 10
-    monkeypatch.setattr(source, "START_TIMEOUT_S", 0.01)
+    assert driver_wait.START_TIMEOUT_S < 10
+    monkeypatch.setattr(driver_wait, "START_TIMEOUT_S", 0.01)
     monkeypatch.setattr(machine_gpus, "SOURCES", [Slow])
     try:
-        first = Slow(0.01)
-        assert variable in os.environ
+        first = Slow(3600)
+        assert variable in os.environ and "Slow" in driver_wait.hanging_drivers()
         assert "has not answered" in machine_gpus.MachineGpus(start_timeout_s=3600).no_gpu_reason
     finally:
         release.set()
     assert wait_until(lambda: variable not in os.environ and first.no_gpu_reason == "it answered", 60)
+    assert "Slow" not in driver_wait.hanging_drivers()
+
+
+@pytest.mark.slow
+def test_run_gives_up_on_a_hanging_driver_says_so_and_goes_on(monkeypatch):
+    monkeypatch.setenv("STANDIN_INIT_DELAY_S", "3600")
+    done = cli(
+        "run", f"{SMOL}:Q4_0", "-p", "Hi", "--max-tokens", 2, "--threads", 1, "--measure-roofs", "never"
+    )
+    assert done.returncode == 0 and done.stdout and "the NVIDIA driver has not answered" in done.stderr

@@ -41,3 +41,11 @@ def test_a_new_vendor_is_one_source_and_one_line(monkeypatch):
 def test_a_source_that_raises_says_so(monkeypatch):
     monkeypatch.setattr(machine_gpus, "SOURCES", [Broken])
     assert gputop_llm.gpus().no_gpu_reason == "the Broken driver is unreadable (OSError)"
+
+
+def test_a_broken_driver_is_named_beside_another_vendors_gpus(monkeypatch):
+    monkeypatch.setattr(machine_gpus, "SOURCES", [Broken, Toys])
+    for full in (True, False):
+        assert "may be missing: the Broken driver is unreadable" in str(gputop_llm.gpus(full=full))
+    monkeypatch.setattr(Broken, "usual_absence", "the Broken driver is unreadable (OSError)")
+    assert gputop_llm.gpus().host.driver_fault is None
