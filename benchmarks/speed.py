@@ -6,15 +6,17 @@ import sys
 
 import gputop_llm
 from benchmarks.contenders import MODEL
-from benchmarks.engine_speed import fit, headers, overhead, race, verdicts
+from benchmarks.engine_speed import fit, headers, overhead, race
 from benchmarks.lightness import aging, monitoring, starting, streaming
 from benchmarks.load_speed import load
 from benchmarks.sweep_speed import recording, replay, sweep
+from benchmarks.verdict_speed import gains, verdicts
 from gputop_llm.sensors.host import cpu_name, default_threads
 
 GROUPS = (
     overhead,
     verdicts,
+    gains,
     race,
     headers,
     sweep,
