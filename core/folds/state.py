@@ -12,6 +12,7 @@ from gputop_llm.core.fleet import Fleet, FleetState
 from gputop_llm.core.folds.conditions import ConditionsTally, model_gpus
 from gputop_llm.core.folds.history import History, Point, Scope
 from gputop_llm.core.folds.peaks import VramPeaks
+from gputop_llm.core.folds.probe import after_probe
 from gputop_llm.core.folds.run import Phase, PhaseName, Run
 from gputop_llm.core.folds.run_tally import RunTally
 from gputop_llm.core.folds.stale_readings import StaleReadings
@@ -165,15 +166,17 @@ class State:
                 self._extend_trail(prefill)
                 self._history.relabel_since(self._tally.started_t, prefill.verdict.bound)
             case ev.RunEnded() if self._tally:
-                self._tally.answer.add(event.text)
-                self._tally.torch_peak_bytes = event.torch_peak_bytes
+                self._tally.ended(event)
                 self._end_run(event.reason)
             case ev.ProbeStarted() if self.status == "ready":
                 self.status, self._probe, self._failure = "probing", [], None
             case ev.ProbeStep():
                 self._probe.append(event)
-            case ev.ProbeEnded() if self.status == "probing":
+            case ev.ProbeEnded() if self.status == "probing" and self._model:
                 self.status = "ready"
+                self._model, self._last_run = after_probe(self._model, self._last_run, self._probe)
+                if self._last_run:
+                    self._runs[-1] = self._last_run
 
     def snapshot(self) -> Snapshot:
         run, turns = self._last_run, tuple(self._turns)
