@@ -47,7 +47,7 @@ def parse_address(text: str, usual_port: int | None = None) -> Address:
     if "@" in parts.netloc or parts.query or parts.fragment:
         raise BadInput(
             "An address with a password or a query would be shown and recorded. Leave that part out, and put "
-            "the key in GPUTOP_LLM_API_KEY or --api-key-file."
+            "a password in --auth-file, or a server's key in GPUTOP_LLM_API_KEY or --api-key-file."
         )
     port = port or (None if parts.scheme else usual_port)
     is_domain = port is None and "." in host and not host.replace(".", "").isdigit()

@@ -29,5 +29,6 @@ KNOWN_SERVERS = {
         "SGLang", ".sglang:Sglang", rf"({_PYTHON})?(\S*sglang serve|sglang\.launch_server)", 30000
     ),
     "tabbyapi": KnownServer("TabbyAPI", ".tabbyapi:TabbyApi", rf"{_PYTHON}\S*tabby\S*(main|start)\.py", 5000),
+    "llama-swap": KnownServer("llama-swap", ".llama_swap:LlamaSwap"),
     GENERIC: KnownServer("OpenAI-compatible server", ".openai:OpenAi"),
 }

@@ -4,12 +4,14 @@ import msgspec
 
 from gputop_llm.core.folds.state import Snapshot
 from gputop_llm.core.folds.traffic import batch_text, figures
-from gputop_llm.core.roofline.verdict import Verdict, label
+from gputop_llm.core.roofline.verdict import Verdict
 from gputop_llm.core.units import percent
 from gputop_llm.reports.formats import Json, labelled
 from gputop_llm.reports.gpus import sample_text
 from gputop_llm.reports.run_json import model_json
 from gputop_llm.reports.words.advice import no_verdict
+from gputop_llm.reports.words.counts import count_caveat
+from gputop_llm.reports.words.explain import verdict_label
 
 
 def traffic_json(snapshot: Snapshot) -> Json | None:
@@ -21,8 +23,10 @@ def traffic_json(snapshot: Snapshot) -> Json | None:
     return counters | {
         "url": model.server.url,
         "local": not model.elsewhere,
+        "flags": dict(model.server.flags),
         "model": model_json(model, None),
         "bound": verdict.bound,
+        "evidence": verdict.evidence,
         "ceiling_fraction": verdict.ceiling_fraction,
     }
 
@@ -35,10 +39,13 @@ def traffic_text(snapshot: Snapshot, width: int) -> str:
         *figures(traffic),
     ]
     if phase and phase.verdict.bound != "unknown":
-        verdict = f"{label(phase.verdict.bound)} at {percent(phase.verdict.ceiling_fraction)}"
+        near = phase.verdict.ceiling_fraction
+        verdict = verdict_label(phase.verdict) + (" (a hint)" if near is None else f" at {percent(near)}")
         rows.append(("verdict", f"{verdict}. {batch_text(traffic)}"))
     elif phase:
         rows.append(("verdict", no_verdict(model, phase)))
+    if caveat := count_caveat(model):
+        rows.append(("note", caveat))
     if traffic.missing:
         rows.append(("note", traffic.missing))
     lines = labelled(rows, width)

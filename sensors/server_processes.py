@@ -29,7 +29,7 @@ class ServerProcess(NamedTuple):
 
 def flag(words: list[str], *names: str) -> str | None:
     """The value of a flag that goes by any of these names."""
-    for word, following in zip(words, [*words[1:], None], strict=True):
+    for word, following in zip(words, [*words[1:], None], strict=False):
         name, equals, value = word.partition("=")
         if name.replace("_", "-") in names:
             return value if equals else following

@@ -6,15 +6,15 @@ from statistics import fmean
 from msgspec import Struct
 
 from gputop_llm.core.events import Sample
-from gputop_llm.core.folds.conditions import Conditions, ConditionsTally, other_work
+from gputop_llm.core.folds.conditions import Conditions, ConditionsTally, other_work, too_many_threads
 from gputop_llm.core.folds.peaks import held_bytes, higher
-from gputop_llm.core.folds.run import Phase, judged_phase
+from gputop_llm.core.folds.run import Phase, decode_demand, judged_phase
 from gputop_llm.core.model import ModelInfo
 from gputop_llm.core.roofline.verdict import Roofline
-from gputop_llm.core.speculation import Speculation
+from gputop_llm.core.speculation import Speculation, summed
 from gputop_llm.core.sweep import Cell, Limits
 from gputop_llm.core.trial import Mean, Percentiles, Stream, Trial
-from gputop_llm.core.units import counted, percent
+from gputop_llm.core.units import counted, number, percent
 
 _UNSTEADY = 0.10
 # A server's template and tokenizer may miss the asked length by this much without remark.
@@ -51,6 +51,12 @@ class Row(Struct, frozen=True):
     speculation: Speculation | None = None
 
 
+def _speculation(streams: list[Stream]) -> Speculation | None:
+    if not any(stream.speculation for stream in streams):
+        return None
+    return summed([stream.speculation or Speculation(stream.steps, 0, 0) for stream in streams])
+
+
 class RowTally:
     def __init__(self, cell: Cell, limits: Limits, model: ModelInfo, pid: int | None) -> None:
         self._cell, self._limits, self._model, self._pid = cell, limits, model, pid
@@ -61,6 +67,9 @@ class RowTally:
         self._peak: int | None = None
         self.repeats = 0
         self.torch_peak_bytes: int | None = None
+
+    def waited(self, core_wait: float | None) -> None:
+        self._seen["whole"].core_wait = core_wait
 
     def sampled(self, sample: Sample) -> None:
         self._samples.append(sample)
@@ -111,6 +120,7 @@ class RowTally:
             (*self._unfair(good), *self._disturbed(seen, prefill, decode)),
             other_work(self._model, seen) is not None,
             torch_peak_bytes=self.torch_peak_bytes,
+            speculation=_speculation(good),
         )
 
     def _prefill(self, streams: list[Stream], tokens: float | None) -> PhaseResult:
@@ -136,7 +146,7 @@ class RowTally:
         steps = max(1, round(fmean(stream.steps for stream in streams)))
         cached = fmean(stream.cached for stream in streams)
         context = cached + prefilled if prefilled else self._cell.depth + self._cell.prompt_tokens
-        demand = Roofline(self._model).decode(context + 1, steps, together)
+        demand = decode_demand(Roofline(self._model), context + 1, steps, together, _speculation(streams))
         conditions = self._seen["decode"].conditions()
         phase = judged_phase("decode", together * steps, together * steps / total.value, demand, conditions)
         return PhaseResult(phase, total, per_stream)
@@ -158,6 +168,11 @@ class RowTally:
             )
         if any(stream.estimated for stream in streams):
             warnings.append("The server gave no token counts, so the rates are estimated from chunks.")
+        if speculation := _speculation(streams):
+            warnings.append(
+                f"The server speculates: {number(speculation.tokens_per_pass)} tokens a pass on these "
+                "random prompts. Real text will differ."
+            )
         if any(stream.buffered for stream in streams):
             warnings.append(
                 "Replies came in one burst, as through a buffering proxy; their times are withheld."
@@ -165,7 +180,7 @@ class RowTally:
         return warnings
 
     def _disturbed(self, seen: Conditions, *results: PhaseResult) -> list[str]:
-        warnings = list(filter(None, [other_work(self._model, seen)]))
+        warnings = list(filter(None, [too_many_threads(self._model, seen), other_work(self._model, seen)]))
         if seen.throttle:
             warnings.append(f"The GPU was throttled ({', '.join(seen.throttle)}).")
         spread = max(result.total.spread or 0 for result in results)

@@ -8,7 +8,8 @@ from gputop_llm.core.events import Counted, FinishReason
 from gputop_llm.core.folds.conditions import Conditions
 from gputop_llm.core.folds.gaps import Spread
 from gputop_llm.core.model import ModelInfo
-from gputop_llm.core.roofline.verdict import Demand, Verdict, from_counting
+from gputop_llm.core.roofline.evidence import best_verdict
+from gputop_llm.core.roofline.verdict import Demand, Roofline, Verdict
 from gputop_llm.core.speculation import Speculation
 from gputop_llm.core.units import number
 
@@ -37,7 +38,7 @@ class Phase(Struct, frozen=True):
 
     @property
     def ceiling_tok_s(self) -> float | None:
-        least = self.demand.least_s if self.demand and self.verdict.evidence == "counted" else None
+        least = self.demand.least_s if self.demand and self.verdict.evidence in ("counted", "probe") else None
         return self.tokens / least if least else None
 
     @property
@@ -59,8 +60,9 @@ class Phase(Struct, frozen=True):
 
     @property
     def counters_disagree(self) -> bool:
-        counters = self.conditions.counters.bound
-        return self.verdict.evidence == "counted" and counters not in ("unknown", self.verdict.bound)
+        counters, ours = self.conditions.counters, self.verdict
+        shared = set(counters.tie or [counters.bound]) & set(ours.tie or [ours.bound])
+        return ours.evidence in ("counted", "probe") and counters.bound != "unknown" and not shared
 
     def per_second(self, amount: float) -> float | None:
         return amount / self.seconds if self.seconds and self.seconds > 0 else None
@@ -69,10 +71,19 @@ class Phase(Struct, frozen=True):
 def judged_phase(
     name: PhaseName, tokens: int, seconds: float, demand: Demand | None, conditions: Conditions
 ) -> Phase:
-    verdict = from_counting(demand, seconds)
-    if verdict.bound == "unknown" and conditions.counters.bound != "unknown":
-        verdict = conditions.counters
+    verdict = best_verdict(demand, seconds, conditions.counters, conditions.hint)
     return Phase(name, tokens, seconds, demand, verdict, conditions)
+
+
+def decode_demand(
+    roofline: Roofline, context: float, tokens: int, batch: int = 1, speculation: Speculation | None = None
+) -> Demand | None:
+    """The work of `tokens` tokens in each stream, the first of which attends to `context` tokens."""
+    if speculation is None or not speculation.tokens_per_pass:
+        return roofline.decode(context, tokens, batch)
+    passes = max(1, round(tokens / speculation.tokens_per_pass))
+    # The context grows by tokens and not by passes, so this gives the passes the true mean context.
+    return roofline.decode(context + (tokens - passes) / 2, passes, batch, speculation.positions)
 
 
 class Run(Struct, frozen=True):

@@ -6,12 +6,15 @@ from gputop_llm.core import events as ev
 from gputop_llm.core.folds.conditions import ConditionsTally
 from gputop_llm.core.folds.gaps import Gaps
 from gputop_llm.core.folds.peaks import held_bytes, higher
-from gputop_llm.core.folds.run import Phase, PhaseName, Run, judged_phase
+from gputop_llm.core.folds.run import Phase, PhaseName, Run, decode_demand, judged_phase
 from gputop_llm.core.model import ModelInfo
-from gputop_llm.core.roofline.verdict import Demand, Roofline, SteadyLabel
+from gputop_llm.core.roofline.verdict import Demand, Roofline, SteadyVerdict
+from gputop_llm.core.speculation import Speculation
 from gputop_llm.core.units import number
 
 _BURST = "The reply came in one burst, as through a buffering proxy"
+# A busy server merges a chunk with the next now and then, which says nothing of its passes.
+_SEVERAL_TOKENS = 1.5
 
 
 class _Text:
@@ -39,16 +42,17 @@ class RunTally:
         self._pid = pid
         self._peak_memory_bytes: int | None = None
         self.torch_peak_bytes: int | None = None
+        self.speculation: Speculation | None = None
         self._prompt_tokens = start.prompt_tokens
         self._cached = None if model.server else 0
         self._roofline = Roofline(model)
         self._prefilling = True
         self._first_token_t: float | None = None
-        self._first_count = self._timed = 0
+        self._first_count = self._timed = self._arrivals = 0
         self._exact = model.server is None
         self._counted: ev.Counted | None = None
         self._gaps = Gaps()
-        self._label = SteadyLabel()
+        self._label = SteadyVerdict()
         self._conditions = {name: ConditionsTally(model, pid) for name in ("prefill", "decode")}
         self._reasoning, self.answer = _Text(), _Text()
         self.prefill = Phase("prefill")
@@ -59,7 +63,13 @@ class RunTally:
         self.started_t, self._prompt_tokens, self._exact = event.t, event.prompt_tokens, event.counts_live
         self._prefilling, self.prefilled_tokens = False, event.prompt_tokens or 0
 
+    def ended(self, event: ev.RunEnded) -> None:
+        self.answer.add(event.text)
+        self.torch_peak_bytes = event.torch_peak_bytes
+        self._conditions["decode"].core_wait = event.core_wait
+
     def prefilled(self, event: ev.Prefilled) -> None:
+        self._conditions["prefill"].core_wait = event.core_wait
         self._prefilling, self._cached, self.prefilled_tokens = False, event.cached, self._prompt_tokens or 0
         if event.tokens > 0:
             demand = self._roofline.prefill(event.tokens, event.cached)
@@ -68,8 +78,11 @@ class RunTally:
     def token(self, event: ev.Token) -> None:
         if self._first_token_t is None:
             self._first_token_t, self._first_count = event.t, event.count
+        elif event.count and event.same_pass:
+            self._gaps.extend(event.t - self.last_token_t, event.count)
         elif event.count:
-            self._gaps.add(event.t - self.started_t, (event.t - self.last_token_t) / event.count)
+            self._gaps.add(event.t - self.started_t, event.t - self.last_token_t, event.count)
+            self._arrivals += 1
         (self._reasoning if event.reasoning else self.answer).add(event.text)
         self._timed = self.tokens = self.tokens + event.count
         self.last_token_t = event.t
@@ -82,6 +95,7 @@ class RunTally:
             event.generated or self.tokens,
         )
         self.prefilled_tokens = event.prompt_tokens or 0
+        self._first_count = event.first or self._first_count
         self.prefill = self._served_prefill(event)
 
     def _served_prefill(self, event: ev.Counted) -> Phase:
@@ -93,6 +107,9 @@ class RunTally:
             )
         if fresh <= 0:
             return Phase("prefill")
+        if not event.prefill_s and (event.hidden or event.after_load):
+            other = "loading the model" if event.after_load else "reasoning that the server did not send"
+            return Phase("prefill", note=f"The time to first token includes {other}.")
         if event.maybe_cached:
             note = (
                 f"At most {number(fresh / seconds)} tok/s: the server does not say how much was cached. "
@@ -112,15 +129,16 @@ class RunTally:
             self._conditions["decode"].add(previous, sample)
         elif previous and self._prefilling and previous.t >= self.started_t:
             self._conditions["prefill"].add(previous, sample)
-        self._label.update(sample.t, self._decode().verdict.bound)
+        self._label.update(sample.t, self._decode().verdict)
 
     def live_decode(self) -> Phase:
         """Its label is held steady, and waits for a sample: the first few tokens are too few to judge by."""
         decode = self._decode()
-        return replace(decode, verdict=replace(decode.verdict, bound=self._label.bound))
+        return replace(decode, verdict=self._label.steadied(decode.verdict))
 
     def view(self, finish_reason: ev.FinishReason | None = None) -> Run:
-        burst = bool(self._counted and self._counted.buffered)
+        # The gaps between chunks of unknown size are no gaps between tokens.
+        no_gaps = self._counted and (self._counted.buffered or self._counted.first)
         run = Run(
             number=self._number,
             model=self._model,
@@ -132,7 +150,7 @@ class RunTally:
             ttft_s=self._ttft_s(),
             prefill=self.prefill,
             decode=self._decode() if finish_reason else self.live_decode(),
-            spread=None if burst else self._gaps.spread(),
+            spread=None if no_gaps else self._gaps.spread(),
             finish_reason=finish_reason,
             answer=str(self.answer),
             reasoning=str(self._reasoning),
@@ -140,6 +158,7 @@ class RunTally:
             counted=self._counted,
             peak_memory_bytes=self._peak_memory_bytes,
             torch_peak_bytes=self.torch_peak_bytes,
+            speculation=self.speculation,
         )
         if finish_reason == "error" and self._model.server:
             note = "The request failed, so it is no result."
@@ -160,17 +179,32 @@ class RunTally:
     def _decode(self) -> Phase:
         # The first token belongs to the wait for it; the rate is over the steps that follow.
         steps, seconds = self._timed - self._first_count, self.last_token_t - (self._first_token_t or 0)
-        note = None if self._exact else "Chunks stand in for tokens until the server counts them."
+        estimated = not self._exact or bool(self._counted and self._counted.first)
+        note = self._chunks_note(steps)
         if self._counted and self._counted.buffered:
             if not self._counted.decode_tok_s or self.tokens < 2:
                 return Phase("decode", note=f"{_BURST}, so its times are withheld.")
             steps, note = self.tokens - 1, f"{_BURST}, so this is the server's own rate."
-            seconds = steps / self._counted.decode_tok_s
+            seconds, estimated = steps / self._counted.decode_tok_s, not self._exact
         if self._first_token_t is None or steps < 1:
             return Phase("decode")
-        demand = self._roofline.decode((self._prompt_tokens or 0) + 1, steps)
+        context = (self._prompt_tokens or 0) + (self._counted.hidden if self._counted else 0) + 1
+        demand = decode_demand(self._roofline, context, steps, speculation=self.speculation)
         phase = self._phase("decode", steps, seconds, demand)
-        return replace(phase, estimated=not self._exact, note=note) if note else phase
+        return replace(phase, estimated=estimated, note=note) if note else phase
+
+    def _chunks_note(self, steps: int) -> str | None:
+        if not self._exact:
+            return "Chunks stand in for tokens until the server counts them."
+        sentences = []
+        if self._counted and self._counted.first:
+            sentences.append("The first chunk's tokens are estimated from its length.")
+        if self._arrivals and steps >= _SEVERAL_TOKENS * self._arrivals and self.speculation is None:
+            each = number(steps / self._arrivals)
+            sentences.append(
+                f"Chunks held {each} tokens each: if the server speculates, it reads less than this."
+            )
+        return " ".join(sentences) or None
 
     def _phase(self, name: PhaseName, tokens: int, seconds: float, demand: Demand | None) -> Phase:
         return judged_phase(name, tokens, seconds, demand, self._conditions[name].conditions())

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Coroutine
+from enum import IntEnum
 from functools import partial
 from typing import Any
 
@@ -17,13 +18,24 @@ from gputop_llm.sensors.http import Http, Refused
 _WHOLE = ("length", "stop", "tool_calls", "function_call", "eos_token", "content_filter")
 
 
-def _body(served: Served, ask: Ask, plain: bool, strict: bool) -> Json:
+class _Fields(IntEnum):
+    """How much a request holds beyond the basics. An unknown server may refuse any of it."""
+
+    ALL = 0
+    STANDARD = 1
+    """OpenAI's own, which include the request for token counts."""
+    BASIC = 2
+
+
+def _body(served: Served, ask: Ask, plain: bool, fields: _Fields) -> Json:
     sampling = ask.settings.sampling
     body: Json = {"model": served.model, "stream": True, "max_tokens": ask.settings.max_tokens}
     body |= {"seed": sampling.seed, "temperature": sampling.temperature, "top_p": sampling.top_p}
     body |= {"prompt": ask.text} if plain else {"messages": ask.messages}
-    if not strict:
-        body |= {"stream_options": {"include_usage": True}} | dialect_of(served.kind).extras(ask)
+    if fields < _Fields.BASIC:
+        body["stream_options"] = {"include_usage": True}
+    if fields == _Fields.ALL:
+        body |= dialect_of(served.kind).extras(ask)
     return {key: value for key, value in body.items() if value is not None}
 
 
@@ -32,7 +44,7 @@ class Completions:
 
     def __init__(self, http: Http, address: Address, silence_s: float) -> None:
         self._http, self._address, self._silence_s = http, address, silence_s
-        self._strict = self._no_chat = False
+        self._fields, self._no_chat = _Fields.ALL, False
 
     async def preload(self, served: Served) -> None:
         """Wait for a model that is loaded on demand, which would otherwise count as time to first token."""
@@ -68,28 +80,33 @@ class Completions:
         dialect = dialect_of(served.kind)
         native = dialect.native_request(self._address, served, ask)
         if native is None:
-            await self._negotiate(served, ask, reply, self._strict, self._no_chat)
+            await self._negotiate(served, ask, reply, self._fields, self._no_chat)
             return
         async with self._http.request(*native, reply.stamps) as answer:
             await read_json_lines(answer, partial(dialect.read_native_line, reply))
 
-    async def _negotiate(self, served: Served, ask: Ask, reply: Reply, strict: bool, no_chat: bool) -> None:
+    async def _negotiate(
+        self, served: Served, ask: Ask, reply: Reply, fields: _Fields, no_chat: bool
+    ) -> None:
         """Try simpler requests on an unknown server that refuses a field, or has no chat endpoint."""
         plain = ask.settings.raw or no_chat
         url = f"{self._address.api}/{'' if plain else 'chat/'}completions"
         try:
-            await self._stream(url, _body(served, ask, plain, strict), reply)
+            await self._stream(url, _body(served, ask, plain, fields), reply)
         except Refused as refusal:
             lacks_chat = refusal.status in (404, 405, 501) and not plain
-            refused_a_field = refusal.status in (400, 422) and not strict
+            refused_a_field = refusal.status in (400, 422) and fields < _Fields.BASIC
             if dialect_of(served.kind).known_api or not (lacks_chat or refused_a_field):
                 raise
+            if refused_a_field:
+                had_extras = fields == _Fields.ALL and dialect_of(served.kind).extras(ask)
+                fields = _Fields.STANDARD if had_extras else _Fields.BASIC
             try:
-                await self._negotiate(served, ask, reply, strict or refused_a_field, no_chat or lacks_chat)
+                await self._negotiate(served, ask, reply, fields, no_chat or lacks_chat)
             except Refused as again:
                 raise (refusal if again.status == refusal.status else again) from None
         else:
-            self._strict, self._no_chat = strict, no_chat
+            self._fields, self._no_chat = fields, no_chat
 
     async def _stream(self, url: str, body: object, reply: Reply) -> None:
         async with self._http.request(url, body, reply.stamps) as answer:

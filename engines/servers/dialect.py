@@ -7,11 +7,14 @@ import psutil
 from gputop_llm.core.address import Address
 from gputop_llm.core.commands import Settings
 from gputop_llm.core.errors import BadInput
+from gputop_llm.core.speculation import Drafter
 from gputop_llm.engines.servers.counters import Counters, read_metrics
+from gputop_llm.engines.servers.flags import PARALLEL_FLAGS, Flag, Flags, count
 from gputop_llm.engines.servers.reply import Reply
 from gputop_llm.models.formats.gguf_header import GgufHeader
 from gputop_llm.models.formats.tensors import positive
 from gputop_llm.sensors.http import Http, Refused, part
+from gputop_llm.sensors.server_processes import kind_of
 
 Json = dict[str, Any]
 _MOST_NAMES_SHOWN = 12
@@ -37,6 +40,11 @@ class Served(NamedTuple):
     loaded: bool = True
     elsewhere: bool = False
     """The server only passes the requests on."""
+    flags: tuple[tuple[str, str], ...] = ()
+    """Those of the dialect's `known_flags` that its pages tell."""
+    worker_port: int | None = None
+    """Behind a router: the port of the model's own process, or 0 while there is none."""
+    speculates: bool = False
 
 
 class Ask(NamedTuple):
@@ -64,6 +72,8 @@ class Dialect:
     """Several GPUs work on each layer at once, unless its flags ask for a pipeline."""
     fp32_sums: ClassVar[bool] = False
     no_metrics_advice: ClassVar[str] = "It has no /metrics that is known here."
+    known_flags: ClassVar[tuple[Flag, ...]] = (*PARALLEL_FLAGS, Flag("--threads -t"))
+    """What is read of a local server's command line and environment."""
 
     def __init__(self, name: str, title: str) -> None:
         self.name, self.title = name, title
@@ -115,19 +125,42 @@ class Dialect:
     def lacks(self, figures: str) -> str:
         return f"{self.title} does not expose {figures}. {self.no_metrics_advice}"
 
+    def is_server(self, process: psutil.Process) -> bool:
+        """Whether the process that listens is the server itself, and not a tunnel to one."""
+        return kind_of(process) is not None
+
     def workers(self, server: psutil.Process, served: Served) -> list[psutil.Process]:
         """The processes that run the model, the main one first."""
         return [server, *server.children(recursive=True)]
 
-    def on_cpu(self, worker: psutil.Process, served: Served, words: list[str]) -> bool:
+    def on_cpu(self, worker: psutil.Process, flags: Flags, served: Served) -> bool:
         """Whether a model that the driver lists on no GPU is known to run on the CPU."""
         return served.gpu_share == 0
 
+    def kv_element_bytes(self, flags: Flags) -> float | None:
+        """The size of a cached element, if the flags give it."""
+        return None
 
-async def optional(http: Http, url: str, body: object = None) -> Any:
+    def drafter(self, flags: Flags) -> Drafter | None:
+        return None
+
+    def offloads(self, flags: Flags, layers: int) -> bool:
+        """Whether the flags keep some of the model, or its cache, off the GPUs."""
+        return False
+
+    def splits_layers(self, flags: Flags) -> bool:
+        """Whether several GPUs work on each layer at once."""
+        return self.splits_tensors and (count(flags, "--pipeline-parallel-size") or 1) == 1
+
+    def prefill_chunk(self, flags: Flags) -> int | None:
+        """The most prompt tokens in a pass, if the flags give it."""
+        return None
+
+
+async def optional(http: Http, url: str, body: object = None, patience_s: float = 0) -> Any:
     """A page of JSON, or None from a server that has no such page or keeps it to itself."""
     try:
-        return await http.json(url, body)
+        return await http.json(url, body, patience_s)
     except Refused:
         return None
 

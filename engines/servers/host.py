@@ -17,22 +17,31 @@ from gputop_llm.core.address import parse_address
 from gputop_llm.core.commands import KEY_VARIABLE, Command, Compare, Generate, Load, Measure, Probe, Score
 from gputop_llm.core.errors import BadInput, Problem
 from gputop_llm.core.model import ModelInfo
+from gputop_llm.core.speculation import Drafter
 from gputop_llm.engines.process.protocol import Outlet
+from gputop_llm.engines.servers.answer import Answer
 from gputop_llm.engines.servers.completions import Completions
 from gputop_llm.engines.servers.describe import describe
 from gputop_llm.engines.servers.dialect import Ask, Dialect, Served
 from gputop_llm.engines.servers.kinds import dialect_of, identify, read_counters
 from gputop_llm.engines.servers.load_test import LoadTest
 from gputop_llm.engines.servers.meter import Meter
-from gputop_llm.engines.servers.reply import Reply
 from gputop_llm.models.outline import Outline, read_outline
 from gputop_llm.models.templates.conversation import messages, plain_text
+from gputop_llm.sensors.credentials import read_credentials
 from gputop_llm.sensors.http import Http, Refused
 
 POLL_S = 1.0
 _RETRY_S = 2.0
 _IDENTIFY_EVERY_S = 10.0
 _KEY_ADVICE = f"Put the right one in {KEY_VARIABLE}, or in a file for --api-key-file."
+
+
+def _is_hybrid(model: ModelInfo) -> bool:
+    """Whether some layers keep a state, or another span of tokens than the rest."""
+    layers = model.shape.layers if model.shape else ()
+    windows = {layer.attention.window for layer in layers if layer.attention}
+    return len(windows) > 1 or any(layer.state_bytes for layer in layers)
 
 
 class ServerHost:
@@ -53,6 +62,10 @@ class ServerHost:
     @property
     def _dialect(self) -> Dialect:
         return dialect_of(self._served.kind)
+
+    @property
+    def _drafter(self) -> Drafter | None:
+        return self._info.server.drafter if self._info.server else None
 
     def _given_shape(self, model: str | None) -> Outline | None:
         if model:
@@ -86,8 +99,9 @@ class ServerHost:
 
     async def _connect(self) -> None:
         options, key = self._load.server, os.environ.get(KEY_VARIABLE) or None
-        self._outlet.hide(key)
-        self._http = Http(key, options.ca_file, _KEY_ADVICE)
+        self._http = Http(key, options.ca_file, _KEY_ADVICE, read_credentials(options.auth_file))
+        for secret in self._http.secrets:
+            self._outlet.hide(secret)
         self._completions = Completions(self._http, self._address, options.timeout_s)
         self._load_test = LoadTest(self._completions, self._http.quoted)
         self._outlet.report(f"Connecting to {self._address.title}")
@@ -148,11 +162,14 @@ class ServerHost:
             try:
                 counters = await read_counters(self._http, self._address, self._served)
                 looked, restarted = time.monotonic(), meter.restarted(counters)
-                traffic = meter.read(looked, counters)
-                # A server with no counters is known to be there only by asking.
-                if lost or restarted or not counters.values or looked - identified > _IDENTIFY_EVERY_S:
+                traffic = meter.read(looked, counters, _is_hybrid(self._info))
+                # Only asking shows that a server with no counters is there, or that a model was loaded.
+                is_silent = not counters.values or not self._served.loaded
+                if lost or restarted or is_silent or looked - identified > _IDENTIFY_EVERY_S:
+                    watched, identified = self._served.model, looked
                     await self._refresh(generating=False, restarted=lost or restarted)
-                    identified = looked
+                    if self._served.model != watched:
+                        meter.reset()
                 if lost or restarted:
                     what = "restarted: its counters begin anew" if restarted else "answers again"
                     self._outlet.notify(f"{time.strftime('%H:%M:%S')}  {self._address.title} {what}.")
@@ -183,18 +200,13 @@ class ServerHost:
         switched_off = self._dialect.prefix_cache == "switch" and not request.reuse_cache
         cache = None if switched_off else self._conversation
         ask = Ask(plain_text(request), messages(request), request.settings, cache, live_counts=True)
-
-        def output(t: float, text: str, count: int, reasoning: bool) -> None:
-            if len(reply.arrivals) == 1 and count:
-                emit(ev.Sent(reply.stamps["sent"], reply.prompt_tokens, reply.counts_live))
-            emit(ev.Token(t, text, count, reasoning))
-
-        reply = Reply(self._http.quoted, output)
+        answer = Answer(emit, self._http.quoted, self._drafter)
+        reply = answer.reply
         emit(ev.RunStarted(time.monotonic(), None))
         await self._completions.complete(self._served, ask, reply)
         cold = just_loaded or (self._dialect.can_skip_cache and not request.reuse_cache)
         caches = request.reuse_cache or self._dialect.prefix_cache == "always"
-        emit(reply.counted(time.monotonic(), cold, caches))
+        answer.settle(time.monotonic(), cold, caches)
         if (
             request.settings.ignore_eos
             and reply.finish == "stop"
@@ -208,5 +220,6 @@ class ServerHost:
     async def _measure(self, request: Measure) -> None:
         await self._make_ready(forced_length=True)
         self._outlet.report("Warming up")
+        self._load_test.drafter = self._drafter
         async for event in self._load_test.measure(self._served, request):
             self._outlet.emit(event)

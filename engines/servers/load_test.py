@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator, Callable
 from gputop_llm.core import events as ev
 from gputop_llm.core.commands import Measure, Sampling, Settings
 from gputop_llm.core.errors import Problem
+from gputop_llm.core.speculation import Drafter
 from gputop_llm.core.trial import Stream
 from gputop_llm.engines.servers.completions import Completions
 from gputop_llm.engines.servers.dialect import Ask, Served
@@ -40,6 +41,7 @@ class LoadTest:
         self._openings: list[str] = []
         self._overhead: int | None = None
         """The tokens that the server's template adds to a prompt."""
+        self.drafter: Drafter | None = None
 
     def _words(self, count: int) -> list[str]:
         """Random from the very first word, which comes round again only after all the others."""
@@ -54,7 +56,7 @@ class LoadTest:
         sampling = Sampling(temperature=dialect.bench_temperature)
         text = " " + " ".join(words)
         settings = Settings(tokens, sampling, ignore_eos=True, raw=dialect.known_api)
-        reply = Reply(self._quoted)
+        reply = Reply(self._quoted, drafter=self.drafter)
         try:
             await self._completions.complete(
                 served, Ask(text, [{"role": "user", "content": text}], settings, cache), reply

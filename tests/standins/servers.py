@@ -37,6 +37,22 @@ def line(data):
     return json.dumps(data, ensure_ascii=False).encode() + b"\n"
 
 
+def _vllm_script(body, prompt, words, finish, gap):
+    """As vLLM 0.35.0: only a chat has a role, and the last token's chunk carries the finish reason."""
+    options, is_chat = body.get("stream_options", {}), "prompt" not in body
+
+    def counted(chunk, tokens):
+        return event(chunk | (usage(prompt, tokens) if options.get("continuous_usage_stats") else {}))
+
+    steps = [counted(delta(role="assistant", content=""), 0), 0.05] if is_chat else [0.05]
+    for position, word in enumerate(words, 1):
+        reason = finish if position == len(words) else None
+        text = {"choices": [{"index": 0, "text": word, "finish_reason": reason}]}
+        steps += [gap, counted(delta(reason, content=word) if is_chat else text, position)]
+    tail = [0.1, event({"choices": []} | usage(prompt, len(words)))] if options else []
+    return [*steps, *tail, event("[DONE]")]
+
+
 def script(kind, body, gap=0.01, count=None, cached=0):
     """A whole reply in the server's dialect: bytes to send, and seconds to wait between them."""
     text = body.get("prompt") or " ".join(message["content"] for message in body["messages"])
@@ -44,6 +60,8 @@ def script(kind, body, gap=0.01, count=None, cached=0):
     limit = body.get("max_tokens") or body["options"]["num_predict"]
     count = min(count or limit, limit)
     words, finish = [WORDS[n % len(WORDS)] for n in range(count)], "length" if count == limit else "stop"
+    if kind == "vllm":
+        return _vllm_script(body, prompt, words, finish, gap)
     if kind == "ollama":
         parts = [
             line({"response": word} if "prompt" in body else {"message": {"content": word}}) for word in words
@@ -108,7 +126,8 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
     def do_GET(self):
-        server, path = self.server, urlparse(self.path).path
+        server = self.server
+        path = self.path if self.path in server.pages else urlparse(self.path).path
         size = int(self.headers.get("Content-Length", 0))
         body = json.loads(self.rfile.read(size)) if size else None
         server.asked.append((self.path, body, dict(self.headers)))

@@ -4,14 +4,14 @@ from rich.text import Text
 
 from gputop_llm.core.events import Traffic
 from gputop_llm.core.folds.state import Snapshot
-from gputop_llm.core.folds.traffic import batch_text, figures
+from gputop_llm.core.folds.traffic import batch_text, figures, lacks_passes
 from gputop_llm.core.text import one_line
 from gputop_llm.core.units import MISSING
 from gputop_llm.reports.words.advice import no_verdict
 from gputop_llm.reports.words.explain import evidence
 from gputop_llm.tui import look
 from gputop_llm.tui.look import MUTED, figure, muted
-from gputop_llm.tui.panels.draw_verdict import roof_bars
+from gputop_llm.tui.panels.draw_verdict import roof_bars, verdict_badge
 from gputop_llm.tui.widgets.panel import Drawing
 
 # The panel keeps this height whatever it says, so that the screen does not jump.
@@ -45,7 +45,7 @@ def traffic(snapshot: Snapshot, width: int, height: int) -> Drawing:
     if model is None or model.server is None:
         return Drawing([], title)
     if phase:
-        title = Text.assemble(title, " ", look.badge(phase.verdict.bound))
+        title = Text.assemble(title, " ", verdict_badge(phase.verdict))
     if seen is None:
         lines = [muted("Reading its counters.")]
     elif seen.error:
@@ -60,7 +60,7 @@ def traffic(snapshot: Snapshot, width: int, height: int) -> Drawing:
             "Idle."
             if seen.running == 0
             else ""
-            if seen.running is None
+            if seen.running is None or (lacks_passes(seen) and seen.missing)
             else "A verdict needs a second of steady decoding."
         )
         if phase and phase.verdict.bound != "unknown":

@@ -1,8 +1,12 @@
 """vLLM."""
 
+import contextlib
 import uuid
+from typing import ClassVar
 
 from gputop_llm.core.address import Address
+from gputop_llm.core.speculation import Drafter
+from gputop_llm.engines.servers.counters import read_metrics
 from gputop_llm.engines.servers.dialect import (
     Ask,
     Dialect,
@@ -12,7 +16,11 @@ from gputop_llm.engines.servers.dialect import (
     sampling_extras,
     short_text,
 )
-from gputop_llm.sensors.http import Http, part
+from gputop_llm.engines.servers.flags import PARALLEL_FLAGS, Flag, Flags, count, from_page, is_set
+from gputop_llm.sensors.http import Http, Refused, part
+
+# By what a cache's type contains. Four-bit floats add a byte of scale to every 16 elements.
+_KV_TYPES = {"fp8": 1, "int8": 1, "fp4": 9 / 16, "float16": 2, "bf16": 2, "float32": 4}
 
 
 class Vllm(Dialect):
@@ -20,10 +28,29 @@ class Vllm(Dialect):
     prefix_cache = "salt"
     splits_tensors = fp32_sums = True
     no_metrics_advice = "Start it without --disable-log-stats."
+    known_flags: ClassVar[tuple[Flag, ...]] = (
+        *PARALLEL_FLAGS,
+        Flag("--kv-cache-dtype"),
+        Flag("--quantization -q"),
+        Flag("--max-num-seqs"),
+        Flag("--max-num-batched-tokens"),
+        Flag("--max-model-len"),
+        Flag("--gpu-memory-utilization --device-memory-utilization"),
+        Flag("--cpu-offload-gb"),
+        Flag("--enable-prefix-caching", is_switch=True),
+        Flag("--no-enable-prefix-caching", is_switch=True),
+        Flag("--speculative-config -sc"),
+        Flag("--spec-method"),
+        Flag("--spec-tokens"),
+    )
 
     async def identify(self, http: Http, address: Address, asked: str | None, listed: list[Json]) -> Served:
         served = self.from_listing(address, asked, listed, [])
         about = await optional(http, f"{address.root}/version")
+        with contextlib.suppress(Refused):
+            metrics = await read_metrics(http, f"{address.root}/metrics", served.model)
+            flags = from_page(self.known_flags, {"kv_cache_dtype": metrics.kv_type})
+            served = served._replace(flags=tuple(flags.items()), speculates=metrics.speculating)
         return served._replace(version=short_text(part(about, "version")))
 
     def extras(self, ask: Ask) -> Json:
@@ -33,3 +60,20 @@ class Vllm(Dialect):
         if ask.settings.ignore_eos:
             extras |= {"ignore_eos": True, "min_tokens": ask.settings.max_tokens}
         return extras
+
+    def kv_element_bytes(self, flags: Flags) -> float | None:
+        kind = flags.get("--kv-cache-dtype", "")
+        return next((size for name, size in _KV_TYPES.items() if name in kind), None)
+
+    def drafter(self, flags: Flags) -> Drafter | None:
+        names = ("--speculative-config", "--spec-method", "--speculative-algorithm")
+        method = " ".join(flags[name].lower() for name in names if is_set(flags, name))
+        if not method:
+            return None
+        return "ngram" if "ngram" in method or "suffix" in method else "model"
+
+    def offloads(self, flags: Flags, layers: int) -> bool:
+        return is_set(flags, "--cpu-offload-gb")
+
+    def prefill_chunk(self, flags: Flags) -> int | None:
+        return count(flags, "--max-num-batched-tokens") or count(flags, "--chunked-prefill-size")

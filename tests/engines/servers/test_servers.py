@@ -162,7 +162,7 @@ def test_chunks_are_not_tokens():
     corrected = replying([*chunks, event(delta("length") | usage(9, 20)), DONE])
     assert (corrected["generated_tokens"], corrected["decode"]["tokens"], corrected["estimated"]) == (
         20,
-        19,
+        16,
         False,
     )
     running = spaced(*(event(delta(content="a b c d ") | usage(9, 4 * n)) for n in range(1, 6)))
