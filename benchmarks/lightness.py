@@ -6,7 +6,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,6 +23,8 @@ SIZE = (160, 50)
 _DRIVER = Path(__file__).parents[1] / "tests/standins/nvml/libnvidia-ml.c"
 # Both programs show it for every GPU, whereas nvitop may leave the names out.
 _POWER_LIMIT = "700"
+# The charts cost the most once they are full.
+_FILLING_S, _MEASURED_S = 120, 40
 _HOUR, _DAY = 3600, 24 * 3600
 
 
@@ -34,17 +36,27 @@ class Cost(NamedTuple):
 
 
 @contextmanager
-def eight_gpus() -> Iterator[dict[str, str]]:
+def eight_gpus(processes: dict[str, str] | None = None) -> Iterator[dict[str, str]]:
     with tempfile.TemporaryDirectory() as folder:
         subprocess.run(
             ["cc", "-O2", "-shared", "-fPIC", "-o", f"{folder}/libnvidia-ml.so.1", _DRIVER], check=True
         )
-        gpus = {
-            "STANDIN_GPUS": ",".join(["h100"] * 8),
-            "STANDIN_OTHER_PID": str(os.getpid()),
-            "STANDIN_VARY": "1",
-        }
+        gpus = {"STANDIN_GPUS": ",".join(["h100"] * 8), "STANDIN_VARY": "1"}
+        gpus |= processes or {"STANDIN_OTHER_PID": str(os.getpid())}
         yield os.environ | gpus | {"LD_LIBRARY_PATH": folder, "LANG": "C.UTF-8"}
+
+
+@contextmanager
+def forty_processes() -> Iterator[dict[str, str]]:
+    """Real, sleeping processes with a trainer's command line, for the stand-in to deal round its GPUs."""
+    with ExitStack() as stack:
+        pids = []
+        for rank in range(40):
+            name = f"python train.py --config configs/llama-3-8b.yaml --rank {rank} --steps"
+            process = stack.enter_context(subprocess.Popen([name, "600"], executable="sleep"))
+            stack.callback(process.kill)
+            pids.append(str(process.pid))
+        yield {"STANDIN_PIDS": ",".join(pids)}
 
 
 def _cpu_s(process: psutil.Process) -> float:
@@ -80,24 +92,26 @@ def costs(terminals: list[Terminal], seconds: float) -> list[Cost]:
 
 def monitoring(*_: int) -> Iterator[Result]:
     with (
-        eight_gpus() as env,
+        forty_processes() as pids,
+        eight_gpus(pids) as env,
         Terminal([*PROGRAM, "--interval", "1"], *SIZE, env) as ours,
         Terminal([rival("nvitop"), "--interval", "1"], *SIZE, env) as theirs,
     ):
         for terminal in (ours, theirs):
-            terminal.wait_for(lambda text: text.count(_POWER_LIMIT) >= 8)
-        costs([ours, theirs], 120)  # Until the charts are full, and so cost the most.
-        we, they = costs([ours, theirs], 40)
+            terminal.wait_for(lambda text: text.count(_POWER_LIMIT) >= 8 and "--rank" in text)
+        assert "of 40" in ours.text, ours.text
+        costs([ours, theirs], _FILLING_S)
+        we, they = costs([ours, theirs], _MEASURED_S)
     yield at_most(
         "monitoring CPU / nvitop's",
         we.cpu / they.cpu,
-        0.8,
+        0.6,
         "x",
         f"{we.cpu:.2%} against {they.cpu:.2%} of a core",
     )
     detail = f"{we.bytes_s:,.0f} against {they.bytes_s:,.0f} B/s"
     yield at_most("monitoring terminal bytes / nvitop's", we.bytes_s / they.bytes_s, 2, "x", detail)
-    yield at_most("monitoring memory", we.mib, 60, " MiB", f"nvitop: {they.mib:.0f} MiB")
+    yield at_most("monitoring memory", we.mib, 50, " MiB", f"nvitop: {they.mib:.0f} MiB")
 
 
 def _seconds_until(command: list[str], env: dict[str, str], words: bytes | None) -> float:

@@ -28,7 +28,7 @@ commands:
 examples:
   gputop-llm localhost:8000                        watch a running server
   gputop-llm --prometheus http://monitor:9090      watch a fleet
-  gputop-llm                                       watch the GPUs
+  gputop-llm                                       watch the GPUs and their processes
   gputop-llm HuggingFaceTB/SmolLM2-360M-Instruct   chat beside them
   gputop-llm turboderp/Llama-3.1-8B-Instruct-exl2@4.0bpw -p "Why is the sky blue?"
 """
@@ -93,7 +93,8 @@ def _show(args: argparse.Namespace, request: DashboardRequest) -> int:
             session.ask(prompt)
         from gputop_llm.tui.terminal import show_dashboard
 
-        ending = show_dashboard(session, prompt, session.has_fleet and not session.first_model, display)
+        on_fleet = session.has_fleet and not session.first_model
+        ending = show_dashboard(session, prompt, on_fleet, display, request.only or (), request.read_only)
     if recorder.failure:
         raise LateProblem(recorder.failure)
     return EXITS[ending]

@@ -155,6 +155,7 @@ class Scene:
             "race",
             "close",
             "save",
+            "signal_process",
         )
         return lambda *arguments: self.calls.append((command, *arguments))
 

@@ -10,6 +10,7 @@ from textual.binding import Binding, BindingType
 from gputop_llm.core.display import Display
 from gputop_llm.tui.internals.app_base import AppBase
 from gputop_llm.tui.look import THEME
+from gputop_llm.tui.panels.columns import without_braille
 from gputop_llm.tui.screens.live import LiveScreen
 
 OnNextChange = Callable[[Callable[[], object]], None]
@@ -57,6 +58,8 @@ class GputopApp(AppBase):
             from gputop_llm.reports.ascii import to_ascii
 
             self.rewrite_output(to_ascii)
+        elif self._look.blocks:  # For the curves; the charts draw blocks by themselves.
+            self.rewrite_output(without_braille)
         self._ask_for_frame()
 
     def on_stirred(self) -> None:

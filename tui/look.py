@@ -17,6 +17,8 @@ from gputop_llm.core.text import one_line, printable
 
 TEXT, MUTED, TRACK = "#e6e9ef", "#8f99ad", "#454d5f"
 ACCENT, GOOD, BAD = "#7aa2f7", "#4ade80", "#ff5c5c"
+WARM = "#fb923c"
+SELECTED = f"bold reverse {ACCENT}"
 COLOURS: dict[Bound | None, str] = {
     "memory": "#22d3ee",
     "compute": "#f56ef0",
@@ -50,6 +52,19 @@ def spans(line: Text | Spans) -> Spans:
         (part.text, str(part.style or "").replace("none", ""))
         for part in Text.assemble(line).render(_CONSOLE)
     ]
+
+
+def share(part: float | None, whole: float | None) -> float | None:
+    return part / whole if part is not None and whole else None
+
+
+def load_colour(fraction: float | None) -> str:
+    """Grey when idle, then green, orange from half, and red from nine tenths."""
+    if fraction is None or fraction < 0.05:
+        return MUTED
+    if fraction < 0.5:
+        return GOOD
+    return WARM if fraction < 0.9 else BAD
 
 
 def badge(bound: Bound) -> Text:

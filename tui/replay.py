@@ -14,6 +14,7 @@ from gputop_llm.core.units import clock
 from gputop_llm.tui import look
 from gputop_llm.tui.app import GputopApp
 from gputop_llm.tui.controller import Player, view_only
+from gputop_llm.tui.monitor.view import View as MonitorView
 from gputop_llm.tui.screens.bench import BenchScreen
 from gputop_llm.tui.screens.dashboard import Dashboard
 from gputop_llm.tui.screens.live import LiveScreen
@@ -65,8 +66,9 @@ class ReplayApp(GputopApp):
 
     def __init__(self, player: Player, display: Display) -> None:
         self._player = player
+        recorded = MonitorView(blocks=display.blocks, live=False)
         self._makers: dict[View, Callable[[], LiveScreen]] = {
-            "dashboard": lambda: Dashboard(view_only(player.snapshot), None),
+            "dashboard": lambda: Dashboard(view_only(player.snapshot), None, view=recorded),
             "race": lambda: RaceScreen(view_only(player.race), replays=False),
             "bench": lambda: BenchScreen(view_only(player.bench)),
         }

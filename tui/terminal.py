@@ -7,7 +7,7 @@ import select
 import signal
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Literal
 
 from gputop_llm.core.display import Display
@@ -30,13 +30,21 @@ def _leave_when_hung_up() -> None:
 
 
 def show_dashboard(
-    controller: Controller, first_prompt: str | None, on_fleet: bool, display: Display
+    controller: Controller,
+    first_prompt: str | None,
+    on_fleet: bool,
+    display: Display,
+    only: Sequence[int] = (),
+    read_only: bool = False,
 ) -> Ending:
+    from gputop_llm.tui.monitor.view import View
     from gputop_llm.tui.screens.dashboard import Dashboard
 
-    return _show(
-        lambda: GputopApp(Dashboard(controller, first_prompt, on_fleet), display, controller.on_next_change)
-    )
+    def make_app() -> GputopApp:
+        home = Dashboard(controller, first_prompt, on_fleet, View(tuple(only), display.blocks, read_only))
+        return GputopApp(home, display, controller.on_next_change)
+
+    return _show(make_app)
 
 
 def show_race(controller: RaceController, first_prompt: str, display: Display) -> Ending:

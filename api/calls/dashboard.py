@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any
 from msgspec.structs import replace
 
 from gputop_llm.core.commands import SUGGESTED, Load
-from gputop_llm.core.errors import BadInput
+from gputop_llm.core.errors import BadInput, Problem
 from gputop_llm.core.model import ENGINE_TITLES
+from gputop_llm.core.readings import GpuProcess
 from gputop_llm.requests.access import fleet_sources
 from gputop_llm.requests.base import with_settings
 from gputop_llm.requests.common import optional_name
@@ -33,7 +34,7 @@ _KEPT_OUTLINES = 8
 def default_model(engine: str | None) -> str:
     from gputop_llm.engines.setup.provision import suggested_model
 
-    return SUGGESTED if engine == "llamacpp" else suggested_model()
+    return suggested_model(engine)
 
 
 class DashboardSession(ChatSession):
@@ -43,7 +44,8 @@ class DashboardSession(ChatSession):
         self._request, self._shared_load = request, request.load()
         self._has_default_model = request.default_model and request.model is None
         self.first_model = default_model(request.engine) if self._has_default_model else request.model
-        self._fleet = fleet_sources(request.dcgm, request.prometheus, optional_name(request.ca_file))
+        ca_file, auth_file = optional_name(request.ca_file), optional_name(request.auth_file)
+        self._fleet = fleet_sources(request.dcgm, request.prometheus, ca_file, auth_file)
         self.has_fleet = self._fleet is not None
         self._accepted: dict[str, Load] = {}
         self._outlines: dict[str, Outline] = {}
@@ -80,6 +82,14 @@ class DashboardSession(ChatSession):
             + ("" if server.port_seen else "; the port is a guess")
             for server in find_servers()
         }
+
+    def signal_process(self, process: GpuProcess, number: int) -> None:
+        """Signal a process of the last sample, or raise Problem."""
+        from gputop_llm.sensors.signals import send_signal
+
+        if self._request.read_only:
+            raise Problem("No signal was sent: the dashboard was started with --read-only.")
+        send_signal(process, number)
 
     def save(self) -> str:
         from gputop_llm.store.exports import save_here

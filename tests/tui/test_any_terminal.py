@@ -93,7 +93,7 @@ def test_colours(env, flags, present, absent):
     with Terminal(
         [*PROGRAM, *flags], env=os.environ | {"TERM": "xterm-256color"} | env, term=None
     ) as terminal:
-        terminal.wait_for("SM  5")
+        terminal.wait_for("SM 5")
         terminal.drain(1)
         assert re.search(present, terminal.output) and not re.search(absent, terminal.output)
 

@@ -189,8 +189,8 @@ async def test_the_picker(keys, chosen):
 
 
 async def test_help_lists_every_binding():
-    async with dashboard(Scene()).run_test(size=(120, 40)) as pilot:
-        await pilot.press("question_mark")
+    async with dashboard(Scene(model())).run_test(size=(120, 50)) as pilot:
+        await pilot.press("f1")
         text = await screen_text(pilot)
     assert all(
         binding.tooltip and binding.tooltip in text for binding in Dashboard.BINDINGS + GputopApp.BINDINGS

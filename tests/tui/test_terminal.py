@@ -60,7 +60,7 @@ def test_monitoring_eight_gpus_without_colour_and_with_a_wrong_exported_size(mon
     for name, value in {"STANDIN_GPUS": ",".join(["h100"] * 8), "NO_COLOR": "1", "COLUMNS": "20"}.items():
         monkeypatch.setenv(name, value)
     with Terminal(PROGRAM) as terminal:
-        terminal.wait_for(lambda text: text.count("SM  62%") == 8)
+        terminal.wait_for(lambda text: text.count("H100 ") >= 8 and text.count(" 62% ") >= 8)
         terminal.type(b"q")
         terminal.drain(5)
         assert terminal.process.wait(5) == 0 and b"[38;" not in terminal.output

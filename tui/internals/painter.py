@@ -6,7 +6,7 @@ If a private part that this needs is missing, `may_paint` is false and Textual d
 """
 
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 from rich.color import ColorSystem
 from rich.console import COLOR_SYSTEMS
@@ -29,6 +29,14 @@ _MAYBE_NOT_ONE_CELL = re.compile(
 )
 
 
+class _Code(NamedTuple):
+    """A style's escape sequences. Most styles differ only in colour, which is then all that is sent."""
+
+    backdrop: str
+    """The background, with bold and the like."""
+    colour: str
+
+
 def _cells(spans: Spans, width: int) -> tuple[str, list[Any]]:
     styles: list[Any] = []
     for text, style in spans:
@@ -40,9 +48,10 @@ def _cells(spans: Spans, width: int) -> tuple[str, list[Any]]:
 class Painter:
     def __init__(self, widget: Widget) -> None:
         self._widget = widget
-        self._codes: dict[Any, str] = {}
+        self._codes: dict[Any, _Code] = {}
         self._out: list[str] = []
         self._style: Any = None
+        self._backdrop: str | None = None
         self._top_row: Spans | None = None
 
     @property
@@ -102,8 +111,11 @@ class Painter:
 
     def _use(self, style: str | Style) -> None:
         if style != self._style:
-            self._style = style
-            self._out.append(self._codes.get(style) or self._code(style))
+            code = self._codes.get(style) or self._code(style)
+            if code.backdrop != self._backdrop or not code.colour:
+                self._out.append(_RESET + code.backdrop)
+            self._out.append(code.colour)
+            self._style, self._backdrop = style, code.backdrop
 
     def title(self, title: Content) -> bool:
         widget = self._widget
@@ -125,9 +137,9 @@ class Painter:
         self._widget._styles_cache.clear()
         if self._out and self._widget.app._driver:
             self._widget.app._driver.write("".join(self._out) + _RESET)
-        self._out, self._style = [], None
+        self._out, self._style, self._backdrop = [], None, None
 
-    def _code(self, name: str | Style) -> str:
+    def _code(self, name: str | Style) -> _Code:
         """The escape sequence for a style, after the filters that Textual's own output goes through."""
         widget = self._widget
         segments = [Segment("x", widget.rich_style + (Style.parse(name) if isinstance(name, str) else name))]
@@ -135,7 +147,9 @@ class Painter:
             for line_filter in widget.get_line_filters():
                 segments = line_filter.apply(segments, widget.background_colors[1])
         system = COLOR_SYSTEMS.get(widget.app.console.color_system or "", ColorSystem.STANDARD)
-        self._codes[name] = (
-            _RESET + (segments[0].style or Style()).render("x", color_system=system).partition("x")[0]
+        style = segments[0].style or Style()
+        backdrop, colour = style.without_color + Style(bgcolor=style.bgcolor), Style(color=style.color)
+        self._codes[name] = _Code(
+            *(part.render("x", color_system=system).partition("x")[0] for part in (backdrop, colour))
         )
         return self._codes[name]

@@ -2,16 +2,20 @@
 
 import math
 from collections.abc import Callable, Sequence
-from itertools import accumulate
+from itertools import accumulate, groupby
+from operator import attrgetter
+from typing import NamedTuple
 
+from msgspec.structs import replace
 from rich.text import Text
 
-from gputop_llm.core.folds.history import Point
+from gputop_llm.core.folds.history import Point, card_scope
 from gputop_llm.core.folds.state import Snapshot
+from gputop_llm.core.readings import Gpu
 from gputop_llm.core.roofline.verdict import Bound
 from gputop_llm.core.units import GIB, MISSING, gib, number, rough, whole
 from gputop_llm.tui.look import COLOURS, LETTERS, MUTED, TEXT, TRACK, Spans, muted
-from gputop_llm.tui.panels.columns import filled
+from gputop_llm.tui.panels.columns import filled, filled_blocks
 from gputop_llm.tui.panels.plot import paint
 from gputop_llm.tui.widgets.panel import Drawing
 
@@ -36,97 +40,137 @@ def band(bounds: Sequence[Bound | None]) -> Spans:
     )
 
 
-def _chart(
-    snapshot: Snapshot, size: tuple[int, int], title: Text, value: Callable[[Point], float | None],
-    top: float | None, absent: str, unit: float = 1, coloured: bool = False,
-) -> Drawing:  # fmt: skip
-    width, height = size
-    # A verdict on another machine's work says nothing of this one's readings.
-    coloured = coloured or not snapshot.scope.unrelated
-    gutter = _GUTTER if width >= _WIDE else 0
+class Plot(NamedTuple):
+    value: Callable[[Point], float | None]
+    top: float | None
+    """None to follow the values."""
+    unit: float = 1
+    blocks: bool = False
+    colour: str = MUTED
+    """Where there is no verdict to give one."""
+    verdicts: bool = True
+    phases: bool = False
+
+
+def _phase_band(cells: Sequence[Point | None], bounds: Sequence[Bound | None]) -> Spans:
+    """The band of verdicts, with each phase's name, or else its initial, where that begins."""
+    marks = ""
+    for phase, run in groupby(cell and cell.phase for cell in cells):
+        letters = "".join([LETTERS[bound] for bound in bounds[len(marks) : len(marks) + len(list(run))]])
+        name = "" if phase is None else f"{phase} " if len(letters) > len(phase) + 1 else phase[0]
+        marks += name + letters[len(name) :]
+    return paint(marks, [COLOURS[bound] if bound else TRACK for bound in bounds])
+
+
+def _gutter(width: int) -> int:
+    return _GUTTER if width >= _WIDE else 0
+
+
+def time_span(points: Sequence[Point], width: int) -> str:
+    """How far back a chart of this width reaches."""
+    if len(points) < 2:
+        return ""
+    step = (points[-1].t - points[0].t) / (len(points) - 1)
+    return f"last {rough(2 * max(2, width - _gutter(width)) * step)} s" if step else ""
+
+
+def chart_lines(points: Sequence[Point], plot: Plot, width: int, height: int) -> list[Spans] | None:
+    """Columns over a band of verdicts; None if there is no value to show."""
+    gutter = _gutter(width)
     columns = max(2, width - gutter)
-    points = snapshot.points[-2 * columns :]
-    first_dot = 2 * columns - len(points)
-    values = [value(point) for point in points]
+    # A sample keeps its half of a cell, so the chart moves only every second one: half as much to send.
+    unfilled = 1 - points[-1].number % 2 if points else 0
+    points = points[-2 * columns + unfilled :]
+    first_dot = 2 * columns - unfilled - len(points)
+    values = [plot.value(point) for point in points]
     known = [reading for reading in values if reading is not None and math.isfinite(reading)]
     if not known:
-        return Drawing([*[Text()] * ((height - 1) // 2), muted(absent.center(width))], title)
-    top = top or round_up(max(known))
+        return None
+    top = plot.top or round_up(max(known))
+    dots = [None] * first_dot + values + [None] * unfilled
+    rows = (filled_blocks if plot.blocks else filled)(dots, max(1, height - 1), top)
 
-    bounds: list[Bound | None] = [None] * columns
-    for dot, point in enumerate(points if coloured else (), first_dot):
-        bounds[dot // 2] = bounds[dot // 2] or point.bound
-    rows = filled([None] * first_dot + values, max(1, height - 1), top)
-    runs = [
-        (len(text), colour) for text, colour in paint(" " * columns, [COLOURS[bound] for bound in bounds])
-    ]
+    cells: list[Point | None] = [None] * columns
+    for dot, point in enumerate(points if plot.verdicts else (), first_dot):
+        if point.bound and (cells[dot // 2] is None or point.phase == "prefill"):
+            cells[dot // 2] = point
+    bounds = [cell and cell.bound for cell in cells]
+    colours = [COLOURS[bound] if bound else plot.colour for bound in bounds]
+    runs = [(len(text), colour) for text, colour in paint(" " * columns, colours)]
     ends = list(accumulate(length for length, _ in runs))
-    labels = {len(rows) - 1: "0", 0: f"{top / unit:,.0f}" if top / unit >= 10 else f"{top / unit:.2g}"}
+    highest = top / plot.unit
+    labels = {len(rows) - 1: "0", 0: f"{highest:,.0f}" if highest >= 10 else f"{highest:.2g}"}
     lines: list[Spans] = [
         [(f"{labels.get(row, ''):>5} "[-gutter:] if gutter else "", MUTED)]
         + [(marks[end - length : end], colour) for end, (length, colour) in zip(ends, runs, strict=True)]
         for row, marks in enumerate(rows)
     ]
-    lines.append([(" " * gutter, ""), *band(bounds)])
-    step = (points[-1].t - points[0].t) / (len(points) - 1) if len(points) > 1 else None
-    return Drawing(lines, title, f"last {rough(2 * columns * step)} s" if step else "")
+    return [*lines, [(" " * gutter, ""), *(_phase_band(cells, bounds) if plot.phases else band(bounds))]]
 
 
-def _title(name: str, reading: str, snapshot: Snapshot, width: int, scoped: bool = True) -> Text:
-    devices = snapshot.scope.devices
-    where = f"  {devices}" if scoped and width >= _WIDE and devices.startswith("GPU") else ""
-    name = f"local {name}" if scoped and snapshot.scope.unrelated else name
-    if scoped and len(name) + len(reading) + 3 > width:
-        name = name.partition(" ")[0]  # A figure must never be cut; its unit tells the rest.
-    return Text.assemble((f"{name} ", MUTED), (reading, f"bold {TEXT}"), (where, MUTED))
+def _chart(snapshot: Snapshot, size: tuple[int, int], title: Text, plot: Plot, absent: str) -> Drawing:
+    width, height = size
+    lines = chart_lines(snapshot.points, plot, width, height)
+    if lines is None:
+        return Drawing([*[Text()] * ((height - 1) // 2), muted(absent.center(width))], title)
+    return Drawing(lines, title, time_span(snapshot.points[-2 * width :], width))
+
+
+def _device_chart(snapshot: Snapshot, size: tuple[int, int], title: Text, plot: Plot, absent: str) -> Drawing:
+    # A verdict on another machine's work says nothing of this one's readings.
+    return _chart(snapshot, size, title, plot._replace(verdicts=not snapshot.scope.unrelated), absent)
+
+
+def _title(name: str, reading: str, snapshot: Snapshot, width: int, of_several: str = "total") -> Text:
+    """A figure of several GPUs says so first. A figure is never cut; its unit tells what the name would."""
+    devices, is_wide = snapshot.scope.devices, width >= _WIDE
+    words = [name]
+    if "," in devices:
+        words.insert(0, of_several)
+    elif of_several == "mean" and not is_wide and len(snapshot.cards) > 1 and devices.startswith("GPU"):
+        words.insert(0, devices)
+    if snapshot.scope.unrelated:
+        words.insert(1 if "," in devices else 0, "local")
+    while len(words) > 1 and len(" ".join(words)) + len(reading) + 3 > width:
+        words.pop()
+    where = f"  {devices}" if is_wide and devices.startswith("GPU") else ""
+    return Text.assemble((" ".join(words) + " ", MUTED), (reading, f"bold {TEXT}"), (where, MUTED))
 
 
 def _now(snapshot: Snapshot) -> Point:
     return snapshot.points[-1] if snapshot.points else Point(0, None, None, None, None, None)
 
 
-def speed(snapshot: Snapshot, width: int, height: int) -> Drawing:
-    title = _title("tok/s", number(_now(snapshot).tok_s), snapshot, width, scoped=False)
-    return _chart(
-        snapshot,
-        (width, height),
-        title,
-        lambda point: point.tok_s,
-        None,
-        "not exposed" if snapshot.model else "no model",
-        coloured=True,
-    )
+def on_card(snapshot: Snapshot, gpu: Gpu) -> Snapshot:
+    """The snapshot with one GPU's series in place of those of the model's devices."""
+    scope = replace(card_scope(gpu), unrelated=snapshot.scope.unrelated)
+    return replace(snapshot, points=snapshot.cards.get(gpu.label, ()), scope=scope)
 
 
-def use(snapshot: Snapshot, width: int, height: int) -> Drawing:
-    title = _title(snapshot.scope.use_name, whole(_now(snapshot).use_pct, "%"), snapshot, width)
-    return _chart(snapshot, (width, height), title, lambda point: point.use_pct, 100, "no reading")
+def speed(snapshot: Snapshot, width: int, height: int, blocks: bool = False) -> Drawing:
+    title = Text.assemble(("tok/s ", MUTED), (number(_now(snapshot).tok_s), f"bold {TEXT}"))
+    plot = Plot(attrgetter("tok_s"), None, blocks=blocks)
+    return _chart(snapshot, (width, height), title, plot, "not exposed" if snapshot.model else "no model")
 
 
-def memory(snapshot: Snapshot, width: int, height: int) -> Drawing:
+def use(snapshot: Snapshot, width: int, height: int, blocks: bool = False) -> Drawing:
+    name = snapshot.scope.use_name
+    plot = Plot(attrgetter("sm_pct" if name == "SM" else "use_pct"), 100, blocks=blocks)
+    title = _title(name, whole(plot.value(_now(snapshot)), "%"), snapshot, width, of_several="mean")
+    return _device_chart(snapshot, (width, height), title, plot, "no reading")
+
+
+def memory(snapshot: Snapshot, width: int, height: int, blocks: bool = False) -> Drawing:
     scope, used = snapshot.scope, _now(snapshot).memory_bytes
     reading = MISSING if used is None else f"{'≥' * scope.memory_partial}{gib(used)} GiB"
     title = _title(scope.memory_name, reading, snapshot, width)
-    return _chart(
-        snapshot,
-        (width, height),
-        title,
-        lambda point: point.memory_bytes,
-        scope.memory_total_bytes,
-        "no reading",
-        GIB,
-    )
+    plot = Plot(attrgetter("memory_bytes"), scope.memory_total_bytes, GIB, blocks)
+    return _device_chart(snapshot, (width, height), title, plot, "no reading")
 
 
-def power(snapshot: Snapshot, width: int, height: int) -> Drawing:
+def power(snapshot: Snapshot, width: int, height: int, blocks: bool = False) -> Drawing:
     watts = _now(snapshot).power_w
     at_least = "≥" if snapshot.scope.power_partial and watts is not None else ""
     title = _title("power", at_least + whole(watts, " W"), snapshot, width)
-    return _chart(
-        snapshot,
-        (width, height),
-        title,
-        lambda point: point.power_w,
-        snapshot.scope.power_limit_w,
-        "no power sensor",
-    )
+    plot = Plot(attrgetter("power_w"), snapshot.scope.power_limit_w, blocks=blocks)
+    return _device_chart(snapshot, (width, height), title, plot, "no power sensor")

@@ -7,6 +7,7 @@ from gputop_llm.core.folds.memory import MemoryUse, memory_use
 from gputop_llm.core.folds.state import Snapshot
 from gputop_llm.core.model import CPU
 from gputop_llm.core.readings import Gpu, Host
+from gputop_llm.core.roofline.verdict import Bound
 from gputop_llm.core.text import one_line
 from gputop_llm.core.units import binary, whole
 from gputop_llm.reports.words.devices import (
@@ -15,6 +16,7 @@ from gputop_llm.reports.words.devices import (
     memory_text,
     power_text,
     process_text,
+    sm_missing_text,
     worker_text,
 )
 from gputop_llm.tui import look
@@ -24,16 +26,18 @@ from gputop_llm.tui.widgets.panel import Drawing
 # Each part has a mark of its own, so the bar reads without colour.
 _PARTS = (
     ("weights", "weights", "█", GOOD),
-    ("kv_used", "KV used", "▓", "#fb923c"),
-    ("kv_reserved", "KV reserved", "░", "#fb923c"),
+    ("kv_used", "KV used", "▓", look.WARM),
+    ("kv_reserved", "KV reserved", "░", look.WARM),
     ("ours_other", "our other", "▒", look.ACCENT),
     ("others", "others", "▚", MUTED),
     ("free", "free", "─", TRACK),
 )
 
 
-def _share(used: int | None, total: int | None) -> float | None:
-    return used / total if used is not None and total else None
+def bound_mark(gpu: Gpu, snapshot: Snapshot) -> tuple[Bound, bool]:
+    """The counters' verdict, or else the memory controller's; and whether it is that mere hint."""
+    bound = snapshot.gpu_bounds.get(gpu.label, "unknown")
+    return (bound, False) if bound != "unknown" else (gpu.bound_hint, True)
 
 
 def _fitted(parts: list[Spans], width: int) -> Spans:
@@ -62,11 +66,11 @@ def _gpu_row(
         return [*name, (look.padded(f"  {one_line(gpu.fault)}", left), look.BAD)]
     wide, narrow = width >= 130, width < 70
     bar_width, share = (
-        14 if wide else min(10, left - 64),
-        _share(gpu.memory_used_bytes, gpu.memory_total_bytes),
+        14 if wide else min(10, left - 65),
+        look.share(gpu.memory_used_bytes, gpu.memory_total_bytes),
     )
     fill: Spans = (
-        [*look.bar_spans(share, bar_width, GOOD if ours else MUTED, "━"), (" ", "")] if bar_width >= 3 else []
+        [*look.bar_spans(share, bar_width, look.load_colour(share), "━"), (" ", "")] if bar_width >= 3 else []
     )
     memory = f"{memory_text(gpu.memory_used_bytes, gpu.memory_total_bytes):>12}"
     parts: list[Spans] = [
@@ -80,15 +84,15 @@ def _gpu_row(
             (f"{whole(gpu.temperature_c, ' C'):>5}", ""),
         ],
     ]
-    bound = snapshot.gpu_bounds.get(gpu.label, "unknown")
+    bound, is_hint = bound_mark(gpu, snapshot)
+    tilde = "~" if is_hint else ""
     if not wide:
-        letter: list[Spans] = (
-            [[(look.LETTERS[bound], f"bold {look.COLOURS[bound]}")]] if bound != "unknown" else []
-        )
-        return _fitted([*parts, *letter], width)
+        letter: Spans = [(tilde + look.LETTERS[bound], f"bold {look.COLOURS[bound]}")]
+        return _fitted(parts if bound == "unknown" else [*parts, letter], width)
+    parts.append(_reading("mem", whole(gpu.memory_busy_pct, "%")))
     if counters:
         parts += [_reading("tensor", whole(gpu.tensor_pct, "%")), _reading("DRAM", whole(gpu.dram_pct, "%"))]
-        parts.append([(f"{'' if bound == 'unknown' else bound:<8}", look.COLOURS[bound])])
+    parts.append([(f"{'' if bound == 'unknown' else tilde + bound:<8}", look.COLOURS[bound])])
     line = _fitted([*parts, [(f"{whole(gpu.sm_clock_mhz, ' MHz'):>9}", "")]], width)
     room = width - sum([len(text) for text, _ in line[1:]]) - len(label) - name_width
     notes = (
@@ -121,7 +125,7 @@ def _host_row(host: Host, snapshot: Snapshot, width: int) -> Spans:
 def _rows(snapshot: Snapshot, gpus: list[Gpu], width: int) -> list[Spans]:
     label_width = max((len(gpu.label) for gpu in gpus), default=1)
     name_width = min(
-        max((len(gpu_name(gpu)) for gpu in gpus), default=1), max(6, min(28, width - 63 - label_width))
+        max((len(gpu_name(gpu)) for gpu in gpus), default=1), max(6, min(28, width - 64 - label_width))
     )
     counters = any(gpu.sm_pct is not None for gpu in gpus)
     return [_gpu_row(gpu, snapshot, width, label_width, name_width, counters) for gpu in gpus]
@@ -144,7 +148,7 @@ def devices(snapshot: Snapshot, width: int, height: int) -> Drawing:
     title = "GPUs" if len(shown) == len(ranked) else f"{len(shown)} of {len(ranked)} GPUs"
     return Drawing(
         [*_rows(snapshot, shown, width), host][:height],
-        title + apart + ("  * the model" if ours else "") + "  F8 for more",
+        "  ".join(filter(None, [title + apart, "* the model" if ours else "", sm_missing_text(sample.gpus)])),
     )
 
 
@@ -201,4 +205,6 @@ def device_details(snapshot: Snapshot, width: int, height: int) -> Drawing:
             *(Text.assemble("  ", line) for line in look.named_rows(gpu_details(gpu), width - 2)),
             Text(),
         ]
-    return Drawing([*lines, _host_row(sample.host, snapshot, width)], "Devices")
+    reason = sm_missing_text(sample.gpus)
+    notes = look.wrap(reason, width, MUTED) if reason else []
+    return Drawing([*lines, _host_row(sample.host, snapshot, width), *notes], "Devices")

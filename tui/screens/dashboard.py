@@ -4,13 +4,17 @@ from collections.abc import Callable
 from functools import partial
 from typing import ClassVar
 
+from msgspec.structs import replace
 from textual.app import ComposeResult
-from textual.binding import Binding, BindingType
+from textual.binding import BindingType
 from textual.containers import Container
 
 from gputop_llm.core.events import Failed
 from gputop_llm.core.folds.state import Snapshot
 from gputop_llm.tui.controller import Controller
+from gputop_llm.tui.monitor import draw_card
+from gputop_llm.tui.monitor.view import Picture, View, charted_gpu, next_charted, shown_gpus
+from gputop_llm.tui.monitor.widget import Monitor
 from gputop_llm.tui.panels import (
     draw_analysis,
     draw_charts,
@@ -19,8 +23,9 @@ from gputop_llm.tui.panels import (
     draw_traffic,
     draw_verdict,
 )
+from gputop_llm.tui.screens.dashboard_keys import KEYS, MODEL_ACTIONS
 from gputop_llm.tui.screens.detail import Detail
-from gputop_llm.tui.screens.help import DASHBOARD_TERMS, help_screen
+from gputop_llm.tui.screens.help import DASHBOARD_TERMS, MONITOR_TERMS, help_screen
 from gputop_llm.tui.screens.job_dialog import (
     BENCH_HINT,
     RACE_HINT,
@@ -46,6 +51,14 @@ def _verdicts(snapshot: Snapshot) -> object:
     return _sampled(snapshot), snapshot.progress, stage, len(snapshot.turns)
 
 
+def _host_news(shown: Picture) -> object:
+    return _sampled(shown.snapshot), shown.view.paused
+
+
+def _has_only_gpus(snapshot: Snapshot) -> bool:
+    return snapshot.status == "empty" and not snapshot.turns
+
+
 def _flags(snapshot: Snapshot) -> dict[str, bool]:
     return {
         "no_model": snapshot.status == "empty",
@@ -61,77 +74,40 @@ class Dashboard(LiveScreen):
     AUTO_FOCUS = ""
     WAITS_FOR_NEWS = True
     LIVE_ONLY = ("stop", "rerun", "clear", "pick", "race", "bench", "fit", "save")
-    BINDINGS: ClassVar[list[BindingType]] = [
-        Binding(
-            "escape", "stop", "stop", tooltip="Stop the answer or the load; when idle, leave the prompt box"
-        ),
-        Binding(
-            "ctrl+r,r",
-            "rerun",
-            "rerun",
-            key_display="^r",
-            tooltip="Run the last prompt again, with nothing cached",
-        ),
-        Binding("ctrl+n,n", "clear", "new", show=False, tooltip="Start a fresh conversation"),
-        Binding(
-            "ctrl+o,o",
-            "pick",
-            "model",
-            key_display="^o",
-            tooltip="Load a model; the conversation stays, for a rerun",
-        ),
-        Binding("f2", "race", "race", tooltip="Race quantizations; the model is unloaded meanwhile"),
-        Binding("f3", "bench", "bench", tooltip="Sweep lengths, depth and batch size, in a fresh worker"),
-        Binding("f4", "fit", "fit", tooltip="Predict what fits on which card, and how fast it would run"),
-        Binding(
-            "f5,e", "explain", "explain", key_display="f5", tooltip="Show the arithmetic behind the verdicts"
-        ),
-        Binding("f6,p", "probe", "probe", show=False, tooltip="Test the decode verdict by experiment"),
-        Binding("f7,l", "runs", "runs", show=False, tooltip="List the runs so far"),
-        Binding(
-            "f8,g",
-            "devices",
-            "GPUs",
-            show=False,
-            tooltip="Show every GPU in full: clocks, traffic, processes",
-        ),
-        Binding(
-            "f9,v",
-            "pictures",
-            "pictures",
-            show=False,
-            tooltip="Show the roofline, the timeline and the memory",
-        ),
-        Binding(
-            "tab",
-            "app.focus_next",
-            "focus",
-            show=False,
-            tooltip="Switch between the prompt and the output, which scrolls",
-        ),
-        Binding("ctrl+f,f", "fleet", "fleet", show=False, tooltip="Show the GPUs of --dcgm and --prometheus"),
-        Binding(
-            "ctrl+s,s", "save", "save", show=False, tooltip="Save what has happened so far, for `replay`"
-        ),
-        Binding("f1,question_mark,h", "help", "help", key_display="f1", tooltip="Show this page"),
-        Binding("q", "app.quit", "quit", show=False, tooltip="Quit"),
-    ]
+    BINDINGS: ClassVar[list[BindingType]] = KEYS
 
-    def __init__(self, controller: Controller, first_prompt: str | None, on_fleet: bool = False) -> None:
+    def __init__(
+        self,
+        controller: Controller,
+        first_prompt: str | None,
+        on_fleet: bool = False,
+        view: View | None = None,
+    ) -> None:
         super().__init__()
+        self._monitor = Monitor(controller, view or View(), self._redraw)
+        self._monitor_header = Panel(draw_card.header, "host", _host_news)
+        self._wants_monitor = False
+        self._load_started_t: float | None = None
         self._opens_on_fleet = on_fleet
         self._controller = controller
         self._recent: list[str] = []
         self._warned: Failed | None = None
         self._shown: Snapshot | None = None
         self._prompt, self._transcript = PromptBox(first_prompt), Transcript()
+        self._message: Panel[Snapshot] = Panel(
+            draw_verdict.message,
+            "message",
+            lambda snapshot: (snapshot.failure, snapshot.notice, snapshot.sensor_note, snapshot.model),
+        )
         self._panels: list[Panel[Snapshot]] = []
 
     def compose(self) -> ComposeResult:
         # Before there is anything to restyle, which halves the work of the first frame.
         first = self._controller.snapshot()
-        self.set_flags(**_flags(first), **self.size_flags())
+        self.set_flags(**_flags(first), **self.size_flags(), monitor=self._is_monitoring(first))
         self._prompt.disabled = first.status == "empty" and self.replay_bar is None
+        yield self._monitor_header
+        yield self._monitor
         yield Panel(draw_verdict.header, "header", _verdicts)
         yield Panel(draw_traffic.traffic, "traffic", lambda s: (s.traffic, s.model, s.run is None))
         with Container(id="verdicts"):
@@ -139,8 +115,11 @@ class Dashboard(LiveScreen):
             yield Panel(draw_verdict.prefill, "prefill", _verdicts)
         with Container(id="middle"):
             with Container(id="charts"):
-                for chart in (draw_charts.speed, draw_charts.use, draw_charts.memory, draw_charts.power):
-                    yield Panel(chart, f"chart-{chart.__name__}", _sampled)
+                yield Panel(
+                    partial(draw_charts.speed, blocks=self._monitor.view.blocks), "chart-speed", _sampled
+                )
+                for chart in (draw_charts.use, draw_charts.memory, draw_charts.power):
+                    yield Panel(partial(self._draw_chart, chart), f"chart-{chart.__name__}", self._chart_news)
             yield self._transcript
             with Container(id="analysis"):
                 yield Panel(draw_analysis.roofline, "roofline", _verdicts)
@@ -148,16 +127,35 @@ class Dashboard(LiveScreen):
                 yield Panel(draw_devices.memory, "memory", _sampled)
         yield Panel(partial(draw_runs.runs, most=3), "runs", lambda snapshot: snapshot.runs[-1:])
         yield Panel(self._draw_devices, "devices", lambda snapshot: (_sampled(snapshot), snapshot.failure))
-        yield Panel(
-            draw_verdict.message,
-            "message",
-            lambda snapshot: (snapshot.failure, snapshot.notice, snapshot.sensor_note, snapshot.model),
-        )
+        yield self._message
         yield from self.bottom_rows(self._prompt)
 
     def on_mount(self) -> None:
         if self._opens_on_fleet:
             self.call_after_refresh(self.action_fleet)
+
+    def _chart_news(self, snapshot: Snapshot) -> object:
+        return _sampled(snapshot), self._monitor.view.gpu
+
+    def _draw_chart(
+        self,
+        chart: Callable[[Snapshot, int, int, bool], Drawing],
+        snapshot: Snapshot,
+        width: int,
+        height: int,
+    ) -> Drawing:
+        view = self._monitor.view
+        gpu = charted_gpu(snapshot, view)
+        return chart(draw_charts.on_card(snapshot, gpu) if gpu else snapshot, width, height, view.blocks)
+
+    def _chosen_gpus(self, snapshot: Snapshot) -> Snapshot:
+        """Without the GPUs that `--only` leaves out."""
+        gpus = shown_gpus(snapshot, self._monitor.view)
+        return (
+            replace(snapshot, sample=replace(snapshot.sample, gpus=gpus))
+            if snapshot.sample and gpus
+            else snapshot
+        )
 
     def _draw_devices(self, snapshot: Snapshot, width: int, _: int) -> Drawing:
         height = self.app.size.height
@@ -169,20 +167,19 @@ class Dashboard(LiveScreen):
         else:
             rows = (height - 15) // 3
         rows = max(1 if height < 16 else 2, rows)
-        return draw_devices.devices(snapshot, width, rows)
+        return draw_devices.devices(self._chosen_gpus(snapshot), width, rows)
 
     def tick(self) -> None:
         snapshot = self._controller.snapshot()
         if snapshot is self._shown:
             return
         self._shown = snapshot
-        self._panels = self._panels or list(self.query(Panel).exclude("#replay, #keys"))
-        empty = snapshot.status == "empty"
-        self.set_flags(**_flags(snapshot))
-        if self.replay_bar is None and (self._prompt.disabled != empty or not (empty or self.focused)):
-            self._prompt.disabled = empty
-            self.set_focus(None if empty else self._prompt)
-            self.refresh_bindings()
+        if snapshot.load_started_t not in (None, self._load_started_t):
+            self._load_started_t, self._wants_monitor = snapshot.load_started_t, False
+            self._monitor.view = self._monitor.view._replace(gpu=None, pid=None)
+        is_monitoring = self._is_monitoring(snapshot)
+        self.set_flags(**_flags(snapshot), monitor=is_monitoring)
+        self._move_focus(snapshot.status == "empty", is_monitoring)
         if snapshot.model and snapshot.requested and self._recent[:1] != [snapshot.requested]:
             self._recent.insert(0, snapshot.requested)
         if (
@@ -195,11 +192,45 @@ class Dashboard(LiveScreen):
 
             self._warned = snapshot.failure
             self.app.push_screen(RoomDialog(snapshot.failure, self._controller))
+        if is_monitoring:
+            self._monitor_header.show(self._monitor.show(snapshot))
+            self._message.show(snapshot)
+            return
+        self._monitor.view = self._monitor.view._replace(paused=False, typing=False)
+        self._panels = self._panels or list(self.query(Panel).exclude("#replay, #keys, #host, #monitor *"))
         for panel in self._panels:
             panel.show(snapshot)
 
+    def _is_monitoring(self, snapshot: Snapshot) -> bool:
+        return self._wants_monitor or _has_only_gpus(snapshot)
+
+    def _move_focus(self, is_empty: bool, is_monitoring: bool) -> None:
+        has_prompt = self.replay_bar is None
+        changed = has_prompt and self._prompt.disabled != is_empty
+        if changed:
+            self._prompt.disabled = is_empty
+        usual = self._prompt if has_prompt and not is_empty else None
+        wanted = self._monitor if is_monitoring else usual
+        is_misplaced = (self.focused is self._monitor) != is_monitoring or (wanted and not self.focused)
+        if changed or is_misplaced:
+            self.set_focus(wanted)
+            self.refresh_bindings()
+
+    def _redraw(self) -> None:
+        self._shown = None
+        self.tick()
+
+    def action_monitor(self) -> None:
+        self._wants_monitor = not self._wants_monitor
+        self._redraw()
+
+    def action_chart(self, step: int) -> None:
+        self._monitor.change(next_charted(self._controller.snapshot(), self._monitor.view, step))
+
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         """With no model, the key bar drops the keys that need one."""
+        if action == "monitor":
+            return self._wants_monitor or not _has_only_gpus(self._controller.snapshot())
         possible = action not in ("stop", "rerun", "explain", "probe") or not self._prompt.disabled
         return possible and super().check_action(action, parameters)
 
@@ -279,7 +310,9 @@ class Dashboard(LiveScreen):
         self._open(draw_runs.runs)
 
     def action_devices(self) -> None:
-        self._open(draw_devices.device_details)
+        self.app.push_screen(
+            Detail(lambda: self._chosen_gpus(self._controller.snapshot()), draw_devices.device_details)
+        )
 
     def action_fleet(self) -> None:
         from gputop_llm.tui.screens.fleet import FleetScreen
@@ -293,4 +326,9 @@ class Dashboard(LiveScreen):
         self._open(draw_analysis.roofline, draw_analysis.timeline, draw_devices.memory)
 
     def action_help(self) -> None:
-        self.app.push_screen(help_screen(self, DASHBOARD_TERMS, *PromptBox.BINDINGS))
+        if self.has_class("monitor"):
+            keys = self._monitor.offered_bindings()
+            self.app.push_screen(help_screen(self, MONITOR_TERMS, *keys, without=MODEL_ACTIONS))
+        else:
+            prompt_keys = PromptBox.BINDINGS if self.replay_bar is None else ()
+            self.app.push_screen(help_screen(self, DASHBOARD_TERMS, *prompt_keys))

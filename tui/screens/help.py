@@ -20,8 +20,19 @@ _MEANINGS: dict[Bound, str] = {
 DASHBOARD_TERMS = (
     ("letter keys", "work when the prompt box lacks focus"),
     ("busy", "time with any kernel running, on however few SMs"),
-    ("SM", "true SM activity; Hopper and newer report it"),
-    ("*  !  -  ~", "our model's device; throttled; no reading; an estimate"),
+    ("SM", "true SM activity; before Hopper it needs DCGM or CUPTI"),
+    ("total, mean", "of several GPUs; any other figure is one GPU's"),
+    ("*  !  -  ~", "our model's device; throttled; no reading; an estimate or a hint"),
+)
+MONITOR_TERMS = (
+    ("used, free", "VRAM in GiB; free is what can still be allocated"),
+    ("busy", "time with any kernel running, on however few SMs; its trace has a mark for 10 readings"),
+    ("SM", "true SM activity; before Hopper it needs DCGM or CUPTI"),
+    ("mem", "the memory controller's load: time with memory being read or written"),
+    ("limits", "the bound by the counters, or with ~ a hint from mem; after !, why it is throttled"),
+    ("GPU%, CPU", "a process's share of its GPU's time, and of one core"),
+    ("colours", "grey when idle, green, orange from 50%, red from 90%"),
+    ("*  p  d  -", "our model's GPU; where its prefill and decode begin; no reading"),
 )
 FIT_TERMS = (
     ("~", "predicted from data sheets and fitted constants, not measured"),
@@ -55,6 +66,9 @@ _KEY_NAMES = {
     "minus": "-",
     "greater_than_sign": ">",
     "less_than_sign": "<",
+    "slash": "/",
+    "left_square_bracket": "[",
+    "right_square_bracket": "]",
 }
 
 
@@ -80,12 +94,16 @@ def help_page(bindings: Iterable[object], width: int, terms: Sequence[tuple[str,
     return Drawing([*lines, *look.named_rows(terms, width, name_width)], "Help")
 
 
-def help_screen(screen: LiveScreen, terms: Sequence[tuple[str, str]], *first: object) -> Detail[None]:
+def help_screen(
+    screen: LiveScreen, terms: Sequence[tuple[str, str]], *first: object, without: Sequence[str] = ()
+) -> Detail[None]:
+    """`first` are a widget's bindings, and `without` the screen's actions to leave out."""
     own = [
         binding
         for binding in screen.BINDINGS
         if isinstance(binding, Binding)
         and (screen.replay_bar is None or binding.action not in screen.LIVE_ONLY)
+        and binding.action not in without
     ]
     apps = [
         binding
@@ -93,5 +111,5 @@ def help_screen(screen: LiveScreen, terms: Sequence[tuple[str, str]], *first: ob
         for binding in vars(kind).get("BINDINGS", ())
         if kind is not App
     ]
-    bindings = [*(first if screen.replay_bar is None else ()), *own, *apps]
+    bindings = [*first, *own, *apps]
     return Detail(lambda: None, lambda _, width, __: help_page(bindings, width, terms))

@@ -1,0 +1,76 @@
+"""The main screen's keys."""
+
+from textual.binding import Binding, BindingType
+
+KEYS: list[BindingType] = [
+    Binding("escape", "stop", "stop", tooltip="Stop the answer or the load; when idle, leave the prompt box"),
+    Binding(
+        "ctrl+r,r",
+        "rerun",
+        "rerun",
+        key_display="^r",
+        tooltip="Run the last prompt again, with nothing cached",
+    ),
+    Binding("ctrl+n,n", "clear", "new", show=False, tooltip="Start a fresh conversation"),
+    Binding(
+        "ctrl+o,o",
+        "pick",
+        "model",
+        key_display="^o",
+        tooltip="Load a model; the conversation stays, for a rerun",
+    ),
+    Binding(
+        "ctrl+g,m",
+        "monitor",
+        "monitor",
+        key_display="^g",
+        tooltip="Switch between the model and the monitor of every GPU and process",
+    ),
+    Binding("ctrl+up,left_square_bracket", "chart(-1)", show=False, tooltip="Chart the GPU before"),
+    Binding("ctrl+down,right_square_bracket", "chart(1)", show=False, tooltip="Chart the next GPU"),
+    Binding("f2", "race", "race", tooltip="Race quantizations; the model is unloaded meanwhile"),
+    Binding("f3", "bench", "bench", tooltip="Sweep lengths, depth and batch size, in a fresh worker"),
+    Binding("f4", "fit", "fit", tooltip="Predict what fits on which card, and how fast it would run"),
+    Binding(
+        "f5,e", "explain", "explain", key_display="f5", tooltip="Show the arithmetic behind the verdicts"
+    ),
+    Binding("f6,p", "probe", "probe", show=False, tooltip="Test the decode verdict by experiment"),
+    Binding("f7,l", "runs", "runs", show=False, tooltip="List the runs so far"),
+    Binding(
+        "f8,g",
+        "devices",
+        "GPUs",
+        show=False,
+        tooltip="Show every GPU in full: clocks, traffic, processes",
+    ),
+    Binding(
+        "f9,v",
+        "pictures",
+        "pictures",
+        show=False,
+        tooltip="Show the roofline, the timeline and the memory",
+    ),
+    Binding(
+        "tab",
+        "app.focus_next",
+        "focus",
+        show=False,
+        tooltip="Switch between the prompt and the output, which scrolls",
+    ),
+    Binding("ctrl+f,f", "fleet", "fleet", show=False, tooltip="Show the GPUs of --dcgm and --prometheus"),
+    Binding("ctrl+s,s", "save", "save", show=False, tooltip="Save what has happened so far, for `replay`"),
+    Binding("f1,question_mark,h", "help", "help", key_display="f1", tooltip="Show this page"),
+    Binding("q", "app.quit", "quit", show=False, tooltip="Quit"),
+]
+MODEL_ACTIONS = (
+    "stop",
+    "rerun",
+    "clear",
+    "explain",
+    "probe",
+    "pictures",
+    "chart(-1)",
+    "chart(1)",
+    "app.focus_next",
+)
+"""The monitor's help leaves these out."""
