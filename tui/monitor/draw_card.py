@@ -7,7 +7,7 @@ from rich.cells import cell_len
 from rich.text import Text
 
 from gputop_llm.core.folds.history import Point
-from gputop_llm.core.readings import Gpu
+from gputop_llm.core.readings import Gpu, Host
 from gputop_llm.core.text import one_line
 from gputop_llm.core.units import GIB, MISSING, number, whole
 from gputop_llm.reports.words.devices import gpu_name, memory_text, power_text
@@ -77,13 +77,14 @@ def _gpu_charts(gpu: Gpu, width: int) -> list[_Chart]:
     ]
 
 
-def _host_charts(now: Point, total_bytes: float | None) -> list[_Chart]:
-    memory = memory_text(now.memory_bytes and int(now.memory_bytes), total_bytes and int(total_bytes))
-    power = _Chart("power", whole(now.power_w, " W"), lambda point: point.power_w, None)
+def _host_charts(host: Host) -> list[_Chart]:
+    total_bytes = host.memory_total_bytes
+    memory = memory_text(host.memory_used_bytes, total_bytes)
+    power = _Chart("power", whole(host.power_w, " W"), lambda point: point.power_w, None)
     return [
-        _Chart("CPU", whole(now.use_pct, "%"), lambda point: point.use_pct, 100),
+        _Chart("CPU", whole(host.cpu_pct, "%"), lambda point: point.use_pct, 100),
         _Chart("RAM", memory, lambda point: point.memory_bytes, total_bytes, GIB),
-        *([power] if now.power_w is not None else []),
+        *([power] if host.power_w is not None else []),
     ]
 
 
@@ -119,7 +120,7 @@ def card_charts(shown: Picture, width: int, height: int) -> Drawing:
         title = _gpu_title(gpu, shown)
     elif snapshot.sample and snapshot.points and snapshot.scope.devices == "CPU":
         points, title = snapshot.points, Text(one_line(snapshot.sample.host.name), f"bold {TEXT}")
-        charts = _host_charts(points[-1], snapshot.scope.memory_total_bytes)
+        charts = _host_charts(snapshot.sample.host)
     else:
         return Drawing([])
     if height < 3:

@@ -188,7 +188,8 @@ def _wrapped_note(reason: str, has_hints: bool, width: int, most_lines: int) -> 
 def note_lines(shown: Picture, width: int, most_lines: int = 2) -> list[Text]:
     """A driver's fault; why SM is missing, said once for all the cards; and what a hint is."""
     gpus, sample = shown.gpus, shown.snapshot.sample
-    reason = " ".join(filter(None, [sample and driver_fault_text(sample.host), sm_missing_text(gpus)]))
+    fault = driver_fault_text(sample.host) if sample else None
+    reason = " ".join(filter(None, [fault, sm_missing_text(gpus)]))
     has_hints = any(gpu.sm_missing and gpu.memory_load_pct is not None for gpu in gpus)
     return _wrapped_note(reason, has_hints, width, most_lines)
 

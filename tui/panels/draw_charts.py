@@ -55,7 +55,7 @@ class Plot(NamedTuple):
 def _phase_band(cells: Sequence[Point | None], bounds: Sequence[Bound | None]) -> Spans:
     """The band of verdicts, with each phase's name, or else its initial, where that begins."""
     marks = ""
-    for phase, run in groupby(cell and cell.phase for cell in cells):
+    for phase, run in groupby(cell.phase if cell else None for cell in cells):
         letters = "".join([LETTERS[bound] for bound in bounds[len(marks) : len(marks) + len(list(run))]])
         name = "" if phase is None else f"{phase} " if len(letters) > len(phase) + 1 else phase[0]
         marks += name + letters[len(name) :]
@@ -94,7 +94,7 @@ def chart_lines(points: Sequence[Point], plot: Plot, width: int, height: int) ->
     for dot, point in enumerate(points if plot.verdicts else (), first_dot):
         if point.bound and (cells[dot // 2] is None or point.phase == "prefill"):
             cells[dot // 2] = point
-    bounds = [cell and cell.bound for cell in cells]
+    bounds = [cell.bound if cell else None for cell in cells]
     colours = [COLOURS[bound] if bound else plot.colour for bound in bounds]
     runs = [(len(text), colour) for text, colour in paint(" " * columns, colours)]
     ends = list(accumulate(length for length, _ in runs))

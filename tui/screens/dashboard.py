@@ -179,7 +179,7 @@ class Dashboard(LiveScreen):
             self._monitor.view = self._monitor.view._replace(gpu=None, pid=None)
         is_monitoring = self._is_monitoring(snapshot)
         self.set_flags(**_flags(snapshot), monitor=is_monitoring)
-        self._move_focus(snapshot.status == "empty", is_monitoring)
+        self._place_focus(snapshot.status == "empty", is_monitoring)
         if snapshot.model and snapshot.requested and self._recent[:1] != [snapshot.requested]:
             self._recent.insert(0, snapshot.requested)
         if (
@@ -204,7 +204,7 @@ class Dashboard(LiveScreen):
     def _is_monitoring(self, snapshot: Snapshot) -> bool:
         return self._wants_monitor or _has_only_gpus(snapshot)
 
-    def _move_focus(self, is_empty: bool, is_monitoring: bool) -> None:
+    def _place_focus(self, is_empty: bool, is_monitoring: bool) -> None:
         has_prompt = self.replay_bar is None
         changed = has_prompt and self._prompt.disabled != is_empty
         if changed:
