@@ -56,8 +56,6 @@ def _pids_may_be_the_hosts() -> bool:
 
 def _is_a_namesake(pid: int) -> bool:
     """Whether the process with this PID here is not the one that the driver means, having no GPU open."""
-    if not _pids_may_be_the_hosts():
-        return False
     descriptors = _if_allowed(lambda: list(Path(f"/proc/{pid}/fd").iterdir()))
     files = list(filter(None, (_if_allowed(each.readlink) for each in descriptors or ())))
     return bool(files) and not any(str(file).startswith(_GPU_FILES) for file in files)
@@ -95,7 +93,7 @@ def _server_of(process: psutil.Process) -> InferenceServer | None:
 class _Tracked:
     """One process: its fixed facts, read once, and its share of the CPU."""
 
-    def __init__(self, pid: int, now: float) -> None:
+    def __init__(self, pid: int, now: float, may_be_namesake: bool) -> None:
         self._process: psutil.Process | None = None
         self._facts = GpuProcess(pid, None, None, None)
         self._born_t: float | None = None
@@ -105,7 +103,7 @@ class _Tracked:
         self.is_our_profiler = False
         # It fails for a host PID seen from a container, and for garbage from the driver.
         with contextlib.suppress(psutil.Error, OSError, OverflowError, ValueError):
-            if not _is_a_namesake(pid):
+            if not (may_be_namesake and _is_a_namesake(pid)):
                 self._read_facts(psutil.Process(pid), now)
 
     def _read_facts(self, process: psutil.Process, now: float) -> None:
@@ -159,6 +157,7 @@ class ProcessTable:
 
     def __init__(self) -> None:
         self._tracked: dict[int, _Tracked] = {}
+        self._may_see_namesakes = _pids_may_be_the_hosts()
 
     def describe(self, gpus: Iterable[Gpu]) -> tuple[Gpu, ...]:
         """Add to each process, of which a driver knows only the PID and its use of the GPU."""
@@ -169,7 +168,7 @@ class ProcessTable:
 
     def _current(self, pid: int, now: float) -> _Tracked:
         known = self._tracked.get(pid)
-        return known if known and known.refresh(now) else _Tracked(pid, now)
+        return known if known and known.refresh(now) else _Tracked(pid, now, self._may_see_namesakes)
 
     def _with_details(self, gpu: Gpu, now: float) -> Gpu:
         if not gpu.processes:

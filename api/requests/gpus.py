@@ -40,4 +40,5 @@ def memory_size(value: object) -> int:
         raise BadValue(f"'{value}' is not a size with a unit, such as 20GiB or 500MiB")
     number, prefix, suffix = (part.lower() for part in match.groups(""))
     power = "kmgt".index(prefix) + 1 if prefix else 0
-    return round(float(number) * (1000 if suffix == "b" else 1024) ** power)
+    unit_bytes: int = (1000 if suffix == "b" else 1024) ** power
+    return round(float(number) * unit_bytes)

@@ -11,7 +11,7 @@ from gputop_llm.sensors.no_gpu import gpus_are_off
 from gputop_llm.sensors.nvidia.calls import Calls
 
 # NVML wants more than 100 ms between two samples.
-MIN_GAP_S = 0.15
+MIN_GAP_S = 0.12
 _PRIMING_TIMEOUT_S = 0.1
 _MIB = 2**20
 # Metric id: the reading it feeds, and the factor to that reading's unit.
