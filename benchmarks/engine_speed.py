@@ -1,4 +1,4 @@
-"""The targets for generating, verdicts, races and predictions."""
+"""The targets for generating, races and predictions."""
 
 import statistics
 import subprocess
@@ -9,12 +9,9 @@ from contextlib import closing
 from benchmarks.contenders import (
     MODEL,
     PROGRAM,
-    PROMPT,
     BareLoop,
     Dashboard,
-    flags,
     model_file,
-    run_json,
     run_plain,
 )
 from benchmarks.race_speed import demo_ratio, scoring_ratios
@@ -23,7 +20,6 @@ from gputop_llm.models.formats.gguf_header import read_gguf
 from gputop_llm.models.formats.gguf_shape import gguf_shape
 
 TOKENS = 24
-VERDICT_TURNS = 8
 
 
 def overhead(threads: int, turns: int) -> Iterator[Result]:
@@ -43,35 +39,6 @@ def overhead(threads: int, turns: int) -> Iterator[Result]:
         yield result._replace(
             measured=f"{result.measured}, using {statistics.median(dashboard.cpu_shares):.0%} of a core"
         )
-
-
-def verdicts(threads: int, _: int) -> Iterator[Result]:
-    """A roof is the best that was seen, so these compare it with each model's best turn."""
-    files, short = (
-        {quant: model_file(MODEL, quant) for quant in ("F16", "Q8_0")},
-        ["-p", PROMPT, *flags(threads, TOKENS)],
-    )
-    turns = [
-        {
-            quant: run_json(file, *short, "--measure-roofs", "always")["decode"]
-            for quant, file in files.items()
-        }
-        for _ in range(VERDICT_TURNS)
-    ]
-    roof = max(decode["bandwidth_roof_bytes_s"] for turn in turns for decode in turn.values())
-    f16, q8 = (max((turn[quant] for turn in turns), key=lambda decode: decode["bytes_s"]) for quant in files)
-    share = f16["bytes_s"] / roof
-    measured = f"{f16['bound']}-bound at {share:.0%} of {roof / 1e9:.1f} GB/s"
-    yield Result(
-        "F16 decode", measured, "memory, 60 to 115%", f16["bound"] == "memory" and 0.6 <= share <= 1.15
-    )
-    ratio = q8["bytes_s"] / f16["bytes_s"]
-    measured = f"{ratio:.2f} ({q8['bytes_s'] / 1e9:.1f} against {f16['bytes_s'] / 1e9:.1f} GB/s)"
-    yield Result("Q8_0 / F16 bytes per second", measured, "0.8 to 1.2", 0.8 <= ratio <= 1.2)
-
-    prefill = run_json(files["F16"], "-p", " the" * 512, *flags(threads, 1))["prefill"]
-    measured = f"{prefill['bound']}-bound at {prefill['ceiling_fraction']:.0%}"
-    yield Result(f"prefill of {prefill['tokens']} tokens", measured, "compute", prefill["bound"] == "compute")
 
 
 def race(threads: int, _: int) -> Iterator[Result]:

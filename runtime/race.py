@@ -2,11 +2,12 @@
 
 import contextlib
 import os
+import sys
 import tempfile
 import threading
 import time
 from functools import partial
-from typing import BinaryIO, NamedTuple
+from typing import IO, NamedTuple
 
 from gputop_llm.core import events as ev
 from gputop_llm.core.commands import Compare, Generate, Load, Score, Settings
@@ -29,16 +30,17 @@ class RacePlan(NamedTuple):
     """What quality is scored on; None for speed alone."""
 
 
-def _nameless_file() -> BinaryIO:
-    """No name is left behind, however the program ends. /tmp is often RAM, so it is the last resort."""
-    with contextlib.suppress(OSError):
+def _nameless_file() -> IO[bytes]:
+    """A file for logits. It has a name only where workers cannot open it through /proc, as on macOS."""
+    create = tempfile.TemporaryFile if sys.platform == "linux" else tempfile.NamedTemporaryFile
+    with contextlib.suppress(OSError):  # /tmp is often RAM, so it is the last resort.
         cache_dir().mkdir(parents=True, exist_ok=True)
-        return tempfile.TemporaryFile(dir=cache_dir())
-    return tempfile.TemporaryFile()
+        return create(dir=cache_dir())
+    return create()
 
 
-def _path_for_workers(file: BinaryIO) -> str:
-    return f"/proc/{os.getpid()}/fd/{file.fileno()}"
+def _path_for_workers(file: IO[bytes]) -> str:
+    return f"/proc/{os.getpid()}/fd/{file.fileno()}" if sys.platform == "linux" else file.name
 
 
 class RaceSession(Runtime[RaceSnapshot]):

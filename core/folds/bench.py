@@ -74,6 +74,7 @@ class BenchState:
                     self._tally.sampled(event)
             case ev.CellEnded() if self._tally:
                 self._tally.torch_peak_bytes = event.torch_peak_bytes
+                self._tally.waited(event.core_wait)
             case ev.Measured():
                 self._now = replace(now, pace=_best_pace(now.pace, event.streams))
                 if self._tally and now.current is not None:

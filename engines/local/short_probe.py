@@ -17,7 +17,7 @@ from gputop_llm.models.storage import Report
 from gputop_llm.sensors.core_wait import CoreWait
 
 _SIZES = (1, 2, 4)
-_LEAST_ROUNDS, _MOST_ROUNDS = 2, 12
+_LEAST_TIMES, _MOST_ROUNDS = 2, 12
 _ENOUGH_S = 1.5
 # From this share of a GPU's roof on, nothing else can take most of a step.
 _DECISIVE = 0.5
@@ -58,6 +58,12 @@ def _time_with_every_logit(engine: Engine, tokens: int) -> float:
     return time.perf_counter() - started
 
 
+def _unless_starved(timed_pass: Callable[[], float], threads: int | None) -> float | None:
+    wait = CoreWait()
+    seconds = timed_pass()
+    return seconds if threads is None or wait.lost(threads) < STARVED else None
+
+
 def best_times(passes: list[Callable[[], float]], threads: int | None) -> list[float] | None:
     """Each pass's best time, taking turns so that a drift touches all alike.
 
@@ -65,17 +71,14 @@ def best_times(passes: list[Callable[[], float]], threads: int | None) -> list[f
     """
     kept: list[list[float]] = [[] for _ in passes]
     started = time.perf_counter()
-    for done in range(_MOST_ROUNDS):
-        if done > _LEAST_ROUNDS and time.perf_counter() - started > _ENOUGH_S:
-            break
+    for rounds in range(1, _MOST_ROUNDS + 1):
         for times, timed_pass in zip(kept, passes, strict=True):
-            wait = CoreWait()
-            seconds = timed_pass()
-            if threads is None or wait.lost(threads) < STARVED:
-                times.append(seconds)
-        if done and not any(kept):
-            return None
-    return [min(times) for times in kept] if all(len(times) >= _LEAST_ROUNDS for times in kept) else None
+            times.extend(filter(None, [_unless_starved(timed_pass, threads)]))
+        is_complete = all(len(times) >= _LEAST_TIMES for times in kept)
+        patience = _ENOUGH_S if is_complete else 2 * _ENOUGH_S
+        if rounds > _LEAST_TIMES and time.perf_counter() - started > patience:
+            break
+    return [min(times) for times in kept] if is_complete else None
 
 
 def four_bit_step_s(shape: ModelShape, one_s: float, present: float, four_bit: float, head: float) -> float:
@@ -87,9 +90,13 @@ def four_bit_step_s(shape: ModelShape, one_s: float, present: float, four_bit: f
 
 def _measure_on_cpu(engine: Engine, info: ModelInfo) -> StepProbe | None:
     passes: list[Callable[[], float]] = [partial(engine.time_step, size) for size in _SIZES[:-1]]
+    threads = info.threads or 1
+    # A crowded machine would fail the whole probe at every load, so it is found out cheaply.
+    if not any(_unless_starved(passes[0], threads) for _ in range(3)):
+        return None
     passes.append(partial(_time_with_every_logit, engine, _SIZES[-1]))
     with getattr(engine, "weight_kernels", nullcontext)() as kernels:
-        times = best_times([*passes, *(kernels or ())], info.threads or 1)
+        times = best_times([*passes, *(kernels or ())], threads)
     if times is None:
         return None
     one, two, four, *per_weight = times
