@@ -106,7 +106,7 @@ def _record_runs(bench: Bench, name: str) -> None:
     peaks = f"{binary(long.peak_memory_bytes)} sampled, {binary(long.torch_peak_bytes)} by torch"
     report.note(f"{name} peak VRAM", peaks)
     report.note(f"{name} roofs", run.model.placements[0].roofs)
-    probe = read_probe(snapshot.probe, run.model, run.decode.verdict.bound)
+    probe = read_probe(snapshot.probe, run.model, run.decode.verdict.overruled or run.decode.verdict.bound)
     report.note(f"{name} probe", probe.conclusion if probe else "too few steps")
     judge_traffic(report, name, run, utilization)
 
