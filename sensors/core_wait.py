@@ -33,7 +33,8 @@ def _waited_s() -> dict[str, float]:
 
 def _machine_busy_s() -> float:
     times = psutil.cpu_times()
-    return sum(getattr(times, kind, 0.0) for kind in ("user", "nice", "system", "irq", "softirq", "steal"))
+    kinds = ("user", "nice", "system", "irq", "softirq", "steal")
+    return sum(float(getattr(times, kind, 0)) for kind in kinds)
 
 
 class CoreWait:
