@@ -50,8 +50,8 @@ def _state_bytes(model: Description, family: Family, layer: int) -> int:
 def _resized(model: Description, resize: Resize) -> list[Tensor]:
     """The tensors with the sizes that they would have in another format."""
     heads, experts = model.count(HEADS), model.count("expert_count")
-    traits = Traits(model.layers, heads // (model.count(KV_HEADS) or heads or 1), experts)
     tied = all(tensor.role != "head" for tensor in model.tensors)
+    traits = Traits(model.layers, heads // (model.count(KV_HEADS) or heads or 1), experts, tied)
 
     def ranks(kinds: tuple[str, ...]) -> dict[int | None, int]:
         layers = sorted({tensor.layer or 0 for tensor in model.tensors if tensor.kind in kinds})

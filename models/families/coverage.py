@@ -8,14 +8,14 @@ from gputop_llm.models.families.description import Description
 from gputop_llm.models.families.family import Family
 
 _KNOWN_KINDS = re.compile(
-    r"attn_(q|k|v|qkv|output|gate|q_a|q_b|kv_a_mqa|kv_b|k_b|v_b)"
+    r"attn_(q|k|v|qkv|qkv_gate|output|gate|q_a|q_b|kv_a_mqa|kv_b|k_b|v_b)"
     r"|ffn_(gate|up|down|gate_up)(_exps|_shexp)?|ffn_gate_inp(_shexp)?|ffn_latent_(down|up|in|out)"
-    r"|ssm_(in|out|x|dt|ba|alpha|beta)|shortconv\.(in|out)_proj"
+    r"|ssm_(in|out|x|dt|ba|alpha|beta|beta_alpha)|shortconv\.(in|out)_proj"
     r"|token_embd|per_layer_token_embd|position_embd|output|unread"
 )
 # Keys that change what a step stores or reads, although the tensors look ordinary.
 _UNKNOWN_SETTINGS = re.compile(
-    r"attention\.(indexer|compress_ratios|kv_source|recurrent_layers|kv_lora_rank_swa|cross_attention)"
+    r"attention\.(indexer|compress_ratios|kv_source|kv_lora_rank_swa|cross_attention)"
     r"|num_loops|total_ut_steps|loop\.count|hrm\.|decoder_block_count"
 )
 _MOST_NAMED, _LONGEST_NAME = 3, 40

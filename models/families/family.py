@@ -11,6 +11,7 @@ from gputop_llm.models.formats.tensors import positive, windowed
 
 WINDOW, PATTERN = "attention.sliding_window", "attention.sliding_window_pattern"
 HEADS, KV_HEADS = "attention.head_count", "attention.head_count_kv"
+RECURRENT_LAYERS = "attention.recurrent_layers"
 STATE_ELEMENT_BYTES = 4
 """llama.cpp keeps recurrent state in F32, whatever the cache's type."""
 
@@ -46,10 +47,13 @@ class Family:
         return {}
 
     def is_recurrent(self, model: Description, layer: int) -> bool:
-        return any(kind.startswith(_RECURRENT) for kind in model.kinds(layer))
+        has_tensors = any(kind.startswith(_RECURRENT) for kind in model.kinds(layer))
+        return has_tensors or _is_stated_recurrent(model, layer)
 
     def attends(self, model: Description, layer: int) -> bool:
-        """Tensors are safer than keys here. A delta net's input is called `attn_qkv` too."""
+        """A delta net's input is called `attn_qkv` too."""
+        if _is_stated_recurrent(model, layer):
+            return False
         kinds = model.kinds(layer)
         is_fused = "attn_qkv" in kinds and not self.is_recurrent(model, layer)
         return is_fused or bool(kinds & _ATTENDING)
@@ -105,6 +109,15 @@ class Family:
             stores=self.stores(model, layer),
             keeps_all=slides and self.keeps_all,
         )
+
+
+def _is_stated_recurrent(model: Description, layer: int) -> bool:
+    """Some recurrent layers name their matrices as attention does, and only a key tells them apart."""
+    stated = model.value(RECURRENT_LAYERS, layer)
+    if stated is not None:
+        return bool(stated)
+    interval = model.count("full_attention_interval")
+    return interval > 0 and (layer + 1) % interval != 0 and "attn_k" not in model.kinds(layer)
 
 
 def _head_sizes(model: Description, layer: int, slides: bool) -> tuple[int, int]:

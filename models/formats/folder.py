@@ -143,7 +143,9 @@ class ModelFolder:
         try:
             return self.format
         except BadInput:
-            return str(self.section("quantization_config").get("quant_method") or "quantized").upper()[:20]
+            settings = self.section("quantization_config")
+            usual = "MLX" if self.section("quantization") else "quantized"
+            return str(settings.get("quant_algo") or settings.get("quant_method") or usual).upper()[:20]
 
     @cached_property
     def tokenizer_config(self) -> dict[str, Any]:

@@ -12,6 +12,7 @@ _NOT_LANGUAGE = re.compile(
 )
 _LAYER = re.compile(r"(?:^|\.)(?:layers|h|blocks)\.(\d{1,9})\.")
 _NUMBER = re.compile(r"\.\d+(?=\.)")
+_EXPERT_NUMBER = re.compile(r"experts\.\d+\.")
 _ROUTED = re.compile(r"(^|\.)(experts|switch_mlp)\.")
 _SHARED = re.compile(r"(^|\.)(shared?_experts?|shared_mlp)\.")
 
@@ -34,7 +35,7 @@ _IN_A_LAYER = {
     r"linear_attn\.in_proj_qkvz?": "attn_qkv",
     r"linear_attn\.\w*proj\w*": "ssm_in",
     _MAMBA + "(?:in|x|dt|out)_proj": "ssm_in",
-    _ATTENTION + "[fg]_[ab]_proj": "ssm_f_a",
+    "[fg]_[ab]_proj": "ssm_f_a",
     _ATTENTION + "(?:q_proj|wq)": "attn_q",
     _ATTENTION + "(?:k_proj|wk)": "attn_k",
     _ATTENTION + "(?:v_proj|wv)": "attn_v",
@@ -82,13 +83,19 @@ def _in_a_layer(name: str, is_stack: bool) -> tuple[str, Role]:
 
 
 def named(name: str, shape: tuple[int, ...], experts: int) -> Named:
+    # Some families stack their experts under a name that does not say so.
+    is_stack = len(shape) > 2 and shape[0] == experts
+    # Without the expert's number, a hundred thousand names become a few thousand.
+    return _named(_EXPERT_NUMBER.sub("experts.", name), len(shape) > 1, is_stack)
+
+
+@lru_cache(maxsize=256)
+def _named(name: str, is_matrix: bool, is_stack: bool) -> Named:
     if _NOT_LANGUAGE.search(name):
         return Named("unread", "lookup")
     if layer := _LAYER.search(name):
-        # Some families stack their experts under a name that does not say so.
-        is_stack = len(shape) > 2 and shape[0] == experts
         return Named(*_in_a_layer(_NUMBER.sub("", name[layer.end() :]), is_stack), int(layer[1]))
     for parts, (kind, role) in _OUTSIDE_LAYERS.items():
         if _holds(name, parts):
             return Named(kind, role)
-    return Named(_own_name(name), "norm" if len(shape) < 2 else "lookup")
+    return Named(_own_name(name), "lookup" if is_matrix else "norm")

@@ -3,7 +3,7 @@
 from gputop_llm.core.shape import Uncovered
 from gputop_llm.models.families.coverage import listed
 from gputop_llm.models.families.description import Config, Settings
-from gputop_llm.models.families.family import HEADS, KV_HEADS, PATTERN, WINDOW
+from gputop_llm.models.families.family import HEADS, KV_HEADS, PATTERN, RECURRENT_LAYERS, WINDOW
 
 _EXPERTS = (
     "num_local_experts", "num_experts", "n_routed_experts", "moe_num_experts", "moe_num_primary_experts",
@@ -13,7 +13,8 @@ _EXPERTS_USED = (
     "moe_topk", "moe_top_k", "moe_num_active_primary_experts",
 )  # fmt: skip
 _WINDOWED_LAYERS = ("sliding_attention", "chunked_attention")
-_CACHELESS_LAYERS = ("linear_attention", "mamba", "conv", "mlp", "moe")
+_RECURRENT_LAYERS = ("linear_attention", "mamba", "conv")
+_CACHELESS_LAYERS = (*_RECURRENT_LAYERS, "mlp", "moe")
 _KNOWN_LAYERS = ("full_attention", "attention", "hybrid", *_WINDOWED_LAYERS, *_CACHELESS_LAYERS)
 # Passed on as they are, for the check of settings that no rule covers.
 _PASSED_ON = {
@@ -69,6 +70,7 @@ def shared_settings(config: Config) -> Settings:
         "embedding_length": config.width,
         "context_length": config.count("max_position_embeddings", "n_positions", "max_seq_len"),
         "attention.shared_kv_layers": config.count("num_kv_shared_layers"),
+        RECURRENT_LAYERS: tuple(kind in _RECURRENT_LAYERS for kind in _layer_types(config)),
         "attention.kv_lora_rank": rank,
         "attention.key_length_mla": rank,
         "rope.dimension_count": config.count("qk_rope_head_dim"),

@@ -10,10 +10,11 @@ from gputop_llm.models.formats.safetensors_header import StoredTensor
 
 # Scales, zero points, permutations and codebooks: a step reads them, but they are not parameters.
 _PACKING = re.compile(
-    r"\.(q_(scale|scale_max|groups|invperm|perm|group_map)|qzeros|g_idx|su|sv|suh|svh|mcg|mul1|biases|SCB"
-    r"|weight_(shape|g_idx|format)|weight\.[\w.]+|\w*zero_point|scales|\w+_scales?(_inv|_2)?|inv_freq"
-    r"|masked_bias)$"
+    r"q_(scale|scale_max|groups|invperm|perm|group_map)|qzeros|g_idx|su|sv|suh|svh|mcg|mul1|biases|SCB"
+    r"|weight_(shape|g_idx|format)|\w*zero_point|scales|\w+_scales?(_inv|_2)?|inv_freq"
+    r"|masked_bias"
 )
+_LEARNED_SCALES = ("per_expert_scale", "correct_output_scale")
 _SMALL_FLOATS = ("F8", "F6", "F4")
 _EXL3_TILE = 16 * 16
 
@@ -49,7 +50,8 @@ class Unpacker:
     def unpacked(self, name: str) -> Unpacked:
         tensor = self._tensors[name]
         stem, _, suffix = name.rpartition(".")
-        if _PACKING.search(name):
+        # bitsandbytes keeps its tables under the weight's own name.
+        if ".weight." in name or (_PACKING.fullmatch(suffix) and suffix not in _LEARNED_SCALES):
             return Unpacked(0, tensor.bytes)
         if len(tensor.shape) < 2:
             return self._plain(tensor)

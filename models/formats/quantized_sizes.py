@@ -23,7 +23,7 @@ _EXL2_HEAD_BITS = 6.3
 _GPTQ_BITS = 4.16
 VALUE_KINDS = ("attn_v", "attn_qkv", "attn_kv_b")
 """The matrices that llama-quantize treats as attention's values."""
-_KEPT_IN_F16 = ("altup", "laurel", "per_layer_model_proj")
+_KEPT_IN_F16 = re.compile(r"altup|laurel|per_layer_model_proj|time_mix_(decay_)?[wavg][12]")
 
 
 class Matrix(NamedTuple):
@@ -38,6 +38,8 @@ class Traits(NamedTuple):
     layers: int
     heads_per_kv_head: int
     experts: int
+    tied: bool = False
+    """Whether the embedding table is the output matrix too."""
 
 
 Resize = Callable[[Matrix, Traits], int]
@@ -53,7 +55,7 @@ def _mixed_type(quant: str, matrix: Matrix, model: Traits) -> str:
     finer: dict[str, str | bool] = {}
     if quant == "MXFP4":
         return quant if matrix.kind.endswith("_exps") else "Q8_0"
-    if kind == "output":
+    if kind == "output" or (kind == "per_layer_token_embd" and model.tied):
         return "Q8_0" if quant == "Q8_0" or matrix.row % BY_NAME[base].block else "Q6_K"
     if model.experts == 8 and kind in ("attn_k", "attn_v"):
         return "Q8_0"
@@ -81,7 +83,7 @@ def _mixed_type(quant: str, matrix: Matrix, model: Traits) -> str:
 def _gguf_bytes(quant: str, matrix: Matrix, model: Traits) -> int:
     if matrix.kind == "ffn_gate_inp":
         return 4 * matrix.weights
-    is_kept = quant in ("F16", "BF16") or matrix.kind.startswith(_KEPT_IN_F16)
+    is_kept = quant in ("F16", "BF16") or _KEPT_IN_F16.match(matrix.kind)
     name = "F16" if is_kept else _mixed_type(quant, matrix, model)
     usable = (
         each for each in (name, _FALLBACKS.get(name, name), "F16") if matrix.row % BY_NAME[each].block == 0

@@ -147,7 +147,6 @@ def test_sizes_in_every_format_equal_the_real_quantizers(smol, tmp_path):
         (folder, gguf_file(Located("wide", folder, ModelFolder(folder), quant), lambda *a, **k: None), quant)
         for quant in QUANTS
         if quant != "F16"
-        if quant != "F16"
     ]
     for source, file, quant in [
         *pairs,
