@@ -95,16 +95,22 @@ def label(bound: Bound) -> str:
     return "unknown" if bound == "unknown" else f"{bound}-bound"
 
 
-def from_fractions(evidence: Evidence, memory: float, compute: float | None) -> Verdict:
-    """Without a compute fraction, the work must be known to be too sparse for that roof to bind."""
+def from_fractions(evidence: Evidence, memory: float, compute: float | None, dense: bool = False) -> Verdict:
+    """Without a compute fraction, the work must be known to be too sparse for that roof to bind.
+
+    A tie names compute first if the work is `dense`, and otherwise memory, so no timing can flip it.
+    """
     arithmetic = compute or 0
     nearness = max(memory / NEAR_MEMORY, arithmetic / NEAR_COMPUTE)
-    roof: Bound = "compute" if arithmetic > TIE * memory else "memory"
     if nearness < 1 / _TIE_WITH_OVERHEAD:
         return Verdict("overhead", evidence, memory, compute)
-    if roof == "memory" and memory < TIE * arithmetic:
-        return Verdict(roof, evidence, memory, compute, ("memory", "compute"))
-    tie: tuple[Bound, Bound] | None = (roof, "overhead") if nearness < _TIE_WITH_OVERHEAD else None
+    roof: Bound = "memory" if memory >= arithmetic else "compute"
+    tie: tuple[Bound, Bound] | None = None
+    if max(memory, arithmetic) < TIE * min(memory, arithmetic):
+        tie = ("compute", "memory") if dense else ("memory", "compute")
+        roof = tie[0]
+    if nearness < _TIE_WITH_OVERHEAD:
+        tie = (roof, "overhead")
     return Verdict(roof, evidence, memory, compute, tie)
 
 
@@ -120,7 +126,7 @@ def from_counting(demand: Demand | None, seconds: float | None) -> Verdict:
     if memory is None:
         return Verdict(compute_fraction=compute)
     if compute is not None:
-        return from_fractions("counted", memory, compute)
+        return from_fractions("counted", memory, compute, (demand.intensity or 0) >= LOWEST_RIDGE)
     if demand.intensity is not None and demand.intensity <= LOWEST_RIDGE * NEAR_COMPUTE / NEAR_MEMORY:
         return from_fractions("counted", memory, None)
     return Verdict(memory_fraction=memory)

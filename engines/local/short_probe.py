@@ -11,7 +11,7 @@ from gputop_llm.core.model import CPU, ModelInfo, Rates, StepProbe
 from gputop_llm.core.roofline.verdict import STARVED, Roofline, from_counting
 from gputop_llm.core.roofline.work import Part
 from gputop_llm.core.shape import ModelShape
-from gputop_llm.engines.engine import Engine, filler_tokens
+from gputop_llm.engines.engine import Engine, ScoringEngine, filler_tokens
 from gputop_llm.engines.local.roof_cache import FORMAT_VERSION, StoredProbe, recall, remember
 from gputop_llm.models.storage import Report
 from gputop_llm.sensors.core_wait import CoreWait
@@ -50,7 +50,7 @@ def _counting_decides(engine: Engine, info: ModelInfo) -> bool:
     return verdict.tie is None and _DECISIVE <= (verdict.ceiling_fraction or 0) <= 1
 
 
-def _time_with_every_logit(engine: Engine, tokens: int) -> float:
+def _time_with_every_logit(engine: ScoringEngine, tokens: int) -> float:
     """A batch runs the head for each stream, which on a CPU is far from free."""
     started = time.perf_counter()
     for _ in engine.predictions(filler_tokens(tokens, engine.vocabulary), 0):
@@ -89,6 +89,8 @@ def four_bit_step_s(shape: ModelShape, one_s: float, present: float, four_bit: f
 
 
 def _measure_on_cpu(engine: Engine, info: ModelInfo) -> StepProbe | None:
+    if not isinstance(engine, ScoringEngine):
+        return None
     passes: list[Callable[[], float]] = [partial(engine.time_step, size) for size in _SIZES[:-1]]
     threads = info.threads or 1
     # A crowded machine would fail the whole probe at every load, so it is found out cheaply.

@@ -157,12 +157,12 @@ def _against_bytes(run: Run, reference: Run, ratio: float, tie: bool) -> str:
     )
 
 
-def _sentence(lane: Lane, reference: Lane) -> str | None:
+def _sentence(lane: Lane, reference: Lane, disturbed: bool) -> str | None:
     run, reference_run = lane.finished_run, reference.finished_run
     if not run or not reference_run:
         return None
     speed, verdict = None, ""
-    if run.decode.tok_s and reference_run.decode.tok_s and not (lane.disturbed or reference.disturbed):
+    if run.decode.tok_s and reference_run.decode.tok_s and not disturbed:
         ratio = run.decode.tok_s / reference_run.decode.tok_s
         speed, tie = _speed(lane, reference, ratio)
         if lane.speed_noise is not None and reference.speed_noise is not None:
@@ -197,7 +197,8 @@ def conclusion(race: RaceSnapshot) -> list[str]:
         return []
     reference, *others = race.lanes
     sentences = _disturbances(race)
-    sentences += [sentence for lane in others if (sentence := _sentence(lane, reference))]
+    disturbed = any(lane.disturbed for lane in race.lanes)
+    sentences += filter(None, (_sentence(lane, reference, disturbed) for lane in others))
     damaged = [(lane.title, lane.quality) for lane in others if lane.quality]
     for (first, one), (second, other) in combinations(damaged, 2):
         if abs(one.kl_mean - other.kl_mean) <= max(

@@ -120,6 +120,11 @@ def test_a_near_tie_does_not_flip(memory, compute, bound, tie):
     assert (verdict.bound, verdict.tie, verdict.ceiling_fraction) == (bound, tie, max(memory, compute))
 
 
+def test_dense_work_ties_with_compute_first():
+    ties = {from_fractions("counted", *pair, dense=True).tie for pair in ((0.31, 0.33), (0.33, 0.31))}
+    assert ties == {("compute", "memory")}
+
+
 def test_a_tie_is_shown_as_one():
     for info in (on_cpu(roofs=Roofs(measured=Rates(420e9, 440e9))), on_cpu(StepProbe(0.2, 0.365, 0.5))):
         snapshot = finished(info).snapshot()

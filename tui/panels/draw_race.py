@@ -9,6 +9,7 @@ from gputop_llm.core.folds.race import Lane, RaceSnapshot
 from gputop_llm.core.text import one_line, printable
 from gputop_llm.core.units import counted, number
 from gputop_llm.reports.words.race import (
+    DISTURBED_MARK,
     LEGEND,
     NO_DAMAGE_KL,
     columns,
@@ -90,7 +91,8 @@ def _lane_block(view: RaceView, index: int, width: int, height: int, label_width
     goal = len(lane.tokens) if replay_s is not None else race.max_tokens
     share = count / max(1, goal) if flowing else (rate or 0) / fastest
     name = Text.assemble(cell(Text(one_line(lane.label), f"bold {colour}"), label_width), " ")
-    speed = Text.assemble((f"{number(rate):>6}", f"bold {colour}"), muted(" tok/s "))
+    mark = (DISTURBED_MARK if lane.disturbed else " ", f"bold {look.BAD}")
+    speed = Text.assemble((f"{number(rate):>6}", f"bold {colour}"), muted(" tok/s"), mark)
     state = _lane_state(lane, count, replay_s is not None)
     body = Text(one_line(lane.error), look.BAD) if lane.error else _lane_text(lane, count, colour)
     room = width - name.cell_len - speed.cell_len
