@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from gputop_llm.core.commands import KV_ELEMENT_BYTES, Load, Settings
-from gputop_llm.core.errors import BadInput, Problem
+from gputop_llm.core.errors import BadInput
 from gputop_llm.core.events import Prefilled, Prefilling, RunEnded, Token
 from gputop_llm.core.model import ModelInfo, Rates
 from gputop_llm.core.text import one_line
@@ -149,8 +149,6 @@ class LlamaServerEngine:
             if chunk["stop"]:
                 yield RunEnded(t, "length" if chunk["stop_type"] == "limit" else "stop")
                 return
-        if not cancelled.is_set():
-            raise Problem("llama-server ended its answer early. Load the model again.")
         yield RunEnded(time.monotonic(), "cancelled")
 
     def time_step(self, tokens: int) -> float:

@@ -16,7 +16,7 @@ _DEVICE = re.compile(
 )
 _OFFLOADED = re.compile(r"offloaded (\d+)/(\d+) layers to GPU")
 _PCI_ADDRESS = re.compile(r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.\d")
-_NOT_ONE_LOCAL_GPU = ("RPC", "Meta")
+_NOT_ONE_LOCAL_GPU = re.compile(r"RPC|Meta\b")
 # Looked for in a device's backend and description together.
 _VENDOR_WORDS = {
     "NVIDIA": ("cuda", "nvidia"),
@@ -57,7 +57,7 @@ def _owners(
     log: str, used: list[LoggedGpu], split: Sequence[float] | None, layer_count: int
 ) -> list[LoggedGpu | None] | None:
     """The GPU of each layer and then of the head, with None for the CPU. None if the log does not tell."""
-    if "model buffer size" not in log or any(gpu.backend.startswith(_NOT_ONE_LOCAL_GPU) for gpu in used):
+    if "model buffer size" not in log or any(_NOT_ONE_LOCAL_GPU.match(gpu.backend) for gpu in used):
         return None
     counts = _OFFLOADED.search(log)
     if not used:

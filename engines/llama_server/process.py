@@ -127,6 +127,7 @@ class ServerProcess:
         """Each chunk of a completion, and when it arrived. Leaving early hangs up, which stops the server."""
         inbox: queue.SimpleQueue[tuple[str, float] | None] = queue.SimpleQueue()
         reading = asyncio.run_coroutine_threadsafe(self._stream(body, inbox), self._loop)
+        chunk: Json = {}
         try:
             while not (cancelled and cancelled.is_set()):
                 try:
@@ -136,8 +137,12 @@ class ServerProcess:
                 if arrival is None:
                     with self._explaining_an_end():
                         reading.result()
+                        if not chunk.get("stop"):
+                            raise Problem("llama-server ended its answer early. Load the model again.")
                     return
-                yield self._checked(msgspec.json.decode(arrival[0])), arrival[1]
+                data, t = arrival
+                chunk = self._checked(msgspec.json.decode(data))
+                yield chunk, t
         finally:
             reading.cancel()
 

@@ -13,6 +13,7 @@ from gputop_llm.engines.local.loading import load_model
 from gputop_llm.engines.local.probe import probe_steps
 from gputop_llm.engines.local.torch_peak import with_torch_peak
 from gputop_llm.engines.local.trials import measure_cell
+from gputop_llm.engines.local.watching import watched_cell, watched_run
 from gputop_llm.engines.process.protocol import Outlet
 from gputop_llm.models.templates.conversation import plain_text
 
@@ -39,7 +40,8 @@ class LocalHost:
                     self._outlet.emit(ev.ProbeStep(time.monotonic(), tokens, seconds))
                 self._outlet.emit(ev.ProbeEnded(time.monotonic()))
             case Measure():
-                for event in measure_cell(self._engine, command, self._outlet.report):
+                events = measure_cell(self._engine, command, self._outlet.report)
+                for event in watched_cell(self._engine.info, events):
                     self._announce_new_process(event.t)
                     self._outlet.emit(with_torch_peak(event, self._engine))
             case Score() | Compare():
@@ -84,7 +86,8 @@ class LocalHost:
             self._outlet.notify("This model has no chat template, so it continues the prompt as plain text.")
         room = context - len(prompt)
         capped = replace(settings, max_tokens=min(settings.max_tokens, room))
-        for step in engine.generate(prompt, capped, request.reuse_cache, self._cancelled):
+        steps = engine.generate(prompt, capped, request.reuse_cache, self._cancelled)
+        for step in watched_run(engine.info, steps):
             if isinstance(step, ev.RunEnded) and step.reason == "length" and room < settings.max_tokens:
                 self._outlet.notify(
                     f"The answer filled the context of {context:,} tokens. Raise --context for more."

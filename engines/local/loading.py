@@ -10,7 +10,7 @@ from gputop_llm.core.readings import Gpu, cuda_gpus
 from gputop_llm.engines.choice import Choice, choose_engine
 from gputop_llm.engines.engine import Engine
 from gputop_llm.engines.local.fit_check import check_room
-from gputop_llm.engines.local.roofs import with_roofs
+from gputop_llm.engines.local.roofs import with_evidence
 from gputop_llm.engines.plugin import EnginePlugin, Notify, plugin_of
 from gputop_llm.models.formats.folder import ModelFolder
 from gputop_llm.models.hub import with_exl2_branch
@@ -40,7 +40,7 @@ def load_model(load: Load, report: Report, notify: Notify) -> Engine:
         rounding=model.folder.rounding if model.folder else None,
         unused_gpu=unused_gpu,
     )
-    engine.info = replace(engine.info, placements=with_roofs(engine, load, gpus, report))
+    engine.info = with_evidence(engine, load, gpus, report)
     return engine
 
 

@@ -15,6 +15,7 @@ from gputop_llm.core.sweep import Cell
 from gputop_llm.engines.engine import peak_memory
 from gputop_llm.engines.local.probe import probe_steps
 from gputop_llm.engines.local.trials import measure_cell
+from gputop_llm.sensors.timing import Timing
 from tests.engine_process import UNPAGED, generate, load, nothing
 from tests.support import variant
 from tests.tiny_models import SIZES, write_tiny, write_tiny_gemma3
@@ -82,9 +83,9 @@ def compute_roofs(folder):
     def timed(amount, work, seconds):
         if work.__name__ == "multiply":
             sums.add(torch.backends.cuda.matmul.allow_fp16_accumulation)
-        return 2e12 if torch.backends.cuda.matmul.allow_fp16_accumulation else 1e12
+        return Timing(2e12 if torch.backends.cuda.matmul.allow_fp16_accumulation else 1e12, 1)
 
-    with mock.patch("gputop_llm.engines.exllamav2.gpu_roofs.best_rate", timed):
+    with mock.patch("gputop_llm.engines.exllamav2.gpu_roofs.time_rate", timed):
         roofs = load(folder, measure="auto").info.placements[0].roofs
     return roofs.nominal.compute, roofs.measured.compute, sums
 
