@@ -24,6 +24,8 @@ class EngineSpec(Struct, frozen=True):
     """Its automatic split fills each GPU before the next, so a bench must name its largest cache first."""
     overlaps_gpus: bool = False
     """On a long prompt, the GPUs of a layer split work at the same time."""
+    stores_whole_windows: bool = False
+    """A layer with a sliding window still gets a cache for the whole context."""
     fp32_sum_formats: tuple[str, ...] = ()
     """The formats whose matrix products add up in FP32."""
     in_process: bool = True
@@ -73,6 +75,7 @@ register(
         "gputop_llm.engines.llamacpp.plugin:LlamaPlugin",
         formats=("GGUF", "F16"),
         overlaps_gpus=True,
+        stores_whole_windows=True,
     )
 )
 register(

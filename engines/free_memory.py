@@ -3,14 +3,17 @@
 import os
 from typing import cast
 
+from gputop_llm.core.commands import KvPrecision
 from gputop_llm.core.engines import EngineSpec
 from gputop_llm.core.fit.footprint import FitEngine, Footprint, Job, Sizer
 from gputop_llm.core.readings import Gpu
 from gputop_llm.core.units import gib
 
 
-def estimator_of(engine: EngineSpec) -> FitEngine:
-    return cast(FitEngine, engine.estimator)
+def job_on(engine: EngineSpec, context: int, kv: KvPrecision) -> Job:
+    """The estimator's description of one stream on that engine."""
+    estimator = cast(FitEngine, engine.estimator)
+    return Job(context, kv=kv, engine=estimator, whole_windows=engine.stores_whole_windows)
 
 
 def _visible_devices() -> list[str]:

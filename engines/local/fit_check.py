@@ -7,11 +7,11 @@ import psutil
 from gputop_llm.core.commands import DEFAULT_CONTEXT, Load
 from gputop_llm.core.engines import ENGINES
 from gputop_llm.core.errors import NoRoom, Problem
-from gputop_llm.core.fit.footprint import Job, Sizer
+from gputop_llm.core.fit.footprint import Sizer
 from gputop_llm.core.readings import Gpu
 from gputop_llm.core.units import gib
 from gputop_llm.engines.choice import Choice
-from gputop_llm.engines.free_memory import best_cards, estimator_of, sizes_text
+from gputop_llm.engines.free_memory import best_cards, job_on, sizes_text
 from gputop_llm.engines.plugin import plugin_of
 from gputop_llm.models.formats.gguf_header import GgufHeader
 from gputop_llm.models.outline import read_outline
@@ -36,7 +36,7 @@ def check_room(
     if not free or (load.gpu_layers and not on_cpu):
         return
     context = load.context or min(DEFAULT_CONTEXT, outline.shape.trained_context or DEFAULT_CONTEXT)
-    job, sizer = Job(context, kv=load.kv, engine=estimator_of(engine)), Sizer(outline.shape)
+    job, sizer = job_on(engine, context, load.kv), Sizer(outline.shape)
     count, room = best_cards(sizer, job, free, on_cpu)
     use = sizer.footprint(job, count, on_cpu)
     if use.total > room:

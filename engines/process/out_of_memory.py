@@ -11,12 +11,12 @@ from gputop_llm.core.commands import DEFAULT_CONTEXT, Load
 from gputop_llm.core.engines import EngineSpec, asked_or_all, engine_spec
 from gputop_llm.core.errors import Problem
 from gputop_llm.core.events import Failed
-from gputop_llm.core.fit.footprint import Job, Sizer
+from gputop_llm.core.fit.footprint import Sizer
 from gputop_llm.core.model import ModelInfo
 from gputop_llm.core.shape import ModelShape
 from gputop_llm.core.sweep import Cell
 from gputop_llm.core.units import gib
-from gputop_llm.engines.free_memory import best_cards, estimator_of, free_slice_memory, sizes_text
+from gputop_llm.engines.free_memory import best_cards, free_slice_memory, job_on, sizes_text
 from gputop_llm.engines.plugin import plugin_of
 from gputop_llm.engines.process.failures import KILLED
 from gputop_llm.models.outline import read_outline
@@ -44,7 +44,7 @@ def with_sizes(failure: Failed, load: Load, model: ModelInfo | None, cell: Cell 
     if shape is None or on_cpu == failure.out_of_vram:
         return failure
 
-    job = Job(_context(load, model, shape), kv=load.kv, engine=estimator_of(engine))
+    job = job_on(engine, _context(load, model, shape), load.kv)
     if cell:
         job = replace(job, context=cell.length, batch=cell.batch)
     sizer, free = Sizer(shape), _free_memory(engine, on_cpu)
