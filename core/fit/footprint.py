@@ -27,6 +27,8 @@ class Job(Struct, frozen=True):
     kv: KvPrecision = "f16"
     engine: FitEngine = "llamacpp"
     tensor_parallel: bool = False
+    whole_windows: bool = False
+    """Whether llama.cpp stores the whole context for windowed layers too, as with `--swa-full`."""
 
     @property
     def flash(self) -> bool:
@@ -52,7 +54,8 @@ class Sizer:
     def footprint(self, job: Job, cards: int, shares_ram: bool = False) -> Footprint:
         """Both engines keep the embedding table in RAM, so it counts only where that is the same memory."""
         cells = whole_pages(job.context)
-        elements = self._part.cached_elements(cells, None if job.engine == "exllamav2" else CHUNK)
+        keeps_all = job.whole_windows or job.engine == "exllamav2"
+        elements = self._part.cached_elements(cells, None if keeps_all else CHUNK)
         return Footprint(
             self._weights + shares_ram * self._shape.lookup.bytes,
             round(job.batch * (elements * KV_ELEMENT_BYTES[job.kv] + self._part.state_bytes)),

@@ -89,6 +89,11 @@ def test_a_window_of_zero_turns_llama_4s_chunks_off():
     assert kept_bytes(shape, 32768) == 48 * 2048 * 2 * 32768
 
 
+def test_an_engine_may_store_windowed_layers_whole():
+    shape = gguf_shape(listing("gpt-oss-20b").header())
+    assert kept_bytes(shape, 8192, whole_windows=True) == 24 * 1024 * 2 * 8192
+
+
 def test_mistrals_window_limits_what_is_read_but_llamacpp_stores_it_all(tmp_path):
     stated = {"model_type": "mistral", "sliding_window": 1024}
     shape = listing("qwen3-8b-w8a16-folder").changed(stated).shape(tmp_path)
