@@ -21,6 +21,8 @@ from gputop_llm.sensors.http import Http, Refused, part
 
 # By what a cache's type contains. Four-bit floats add a byte of scale to every 16 elements.
 _KV_TYPES = {"fp8": 1, "int8": 1, "fp4": 9 / 16, "float16": 2, "bf16": 2, "float32": 4}
+# The bits that these names give for keys and values. Their scales, a few bytes a head, are left out.
+_KV_TYPES |= {"k8v4": 6 / 8, "int4": 4 / 8, "4bit": 4 / 8, "k3v4": 3.5 / 8, "k3v3": 3 / 8, "3bit": 3 / 8}
 
 
 class Vllm(Dialect):
@@ -37,6 +39,7 @@ class Vllm(Dialect):
         Flag("--max-model-len"),
         Flag("--gpu-memory-utilization --device-memory-utilization"),
         Flag("--cpu-offload-gb"),
+        Flag("--offload-group-size"),
         Flag("--enable-prefix-caching", is_switch=True),
         Flag("--no-enable-prefix-caching", is_switch=True),
         Flag("--speculative-config -sc"),
@@ -73,7 +76,7 @@ class Vllm(Dialect):
         return "ngram" if "ngram" in method or "suffix" in method else "model"
 
     def offloads(self, flags: Flags, layers: int) -> bool:
-        return is_set(flags, "--cpu-offload-gb")
+        return is_set(flags, "--cpu-offload-gb") or is_set(flags, "--offload-group-size")
 
     def prefill_chunk(self, flags: Flags) -> int | None:
         return count(flags, "--max-num-batched-tokens") or count(flags, "--chunked-prefill-size")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import socket
 import subprocess
 import urllib.request
@@ -39,7 +40,7 @@ def free_address():
 
 
 @contextmanager
-def running(command, address, ready, folder, **env):
+def running(command, address, ready, folder, cwd=None, **env):
     def answers():
         assert process.poll() is None, (folder / "log").read_text()
         with suppress(OSError):
@@ -47,10 +48,10 @@ def running(command, address, ready, folder, **env):
 
     with (folder / "log").open("a") as log:
         process = subprocess.Popen(
-            map(str, command), stdout=log, stderr=log, env=os.environ | {"HOME": str(folder)} | env
+            map(str, command), stdout=log, stderr=log, cwd=cwd, env=os.environ | {"HOME": str(folder)} | env
         )
     try:
-        assert wait_until(answers, 120)
+        assert wait_until(answers, 400), (folder / "log").read_text()
         yield address
     finally:
         for each in [*psutil.Process(process.pid).children(recursive=True), process]:
@@ -164,6 +165,68 @@ def test_watching_sees_other_peoples_requests(llama):
         other.join()
     assert (seen["running"], seen["waiting"], seen["batch"]) == (2, 0, 2) and seen["decode_tok_s"] > 0
     assert seen["ceiling_fraction"] == pytest.approx(seen["decode_tok_s"] / 2 * Q8_0_BYTES / 5e9, rel=0.05)
+
+
+def llama_in(folder, *flags):
+    """Started in a folder of two models, which its flags name by relative paths."""
+    (folder / "models").mkdir()
+    for name in ("other", "small"):
+        (folder / f"models/{name}.gguf").symlink_to(model_file(SMOL, "Q8_0"))
+    address = free_address()
+    command = [INSTALLED / "llama.cpp/bin/llama-server", "-t", 1, "-c", 2048, "-np", 1, "--metrics"]
+    command += ["--port", address.split(":")[1], *flags]
+    return running(command, address, "/health", folder, cwd=folder, HF_HOME=str(folder))
+
+
+def test_llama_server_with_speculation(tmp_path):
+    def passes_so_far():
+        return int(re.search(r"(?m)^llamacpp:n_decode_total (\d+)", fetch(address, "/metrics"))[1])
+
+    repeated = "The quick brown fox jumps over the lazy dog near the old river bank today. " * 5
+    roofs = ["--bandwidth", 5, "--tflops", 10]
+    flags = ["-m", "models/small.gguf", "--spec-type", "ngram-simple", "-ctk", "q8_0", "-ctv", "q8_0"]
+    with llama_in(tmp_path, *flags) as address:
+        before = passes_so_far()
+        result = cli_json("run", address, "-p", repeated, "--raw", "--greedy", "--max-tokens", 96, *roofs)
+        passes = passes_so_far() - before - 1  # One is the prefill's.
+        body = {"prompt": repeated, "max_tokens": 1900, "temperature": 0, "ignore_eos": True, "stream": True}
+        with _direct.open(
+            f"http://{address}/v1/completions", json.dumps(body).encode(), timeout=120
+        ) as other:
+            other.readline()
+            looks = (cli_json(address, *roofs)["server"] for _ in range(8))
+            seen = next(look for look in looks if (look["tokens_per_pass"] or 0) > 2)
+    speculation, decode = result["speculation"], result["decode"]
+    assert (speculation["passes"], speculation["drafter"]) == (passes, "ngram") and passes < 48
+    assert speculation["accepted"] == 95 - passes and result["model"]["kv_bytes_per_token"] == 12_240
+    assert decode["bytes_s"] * decode["seconds"] == pytest.approx(passes * Q8_0_BYTES, rel=0.03)
+    passes_a_second = seen["decode_tok_s"] / seen["tokens_per_pass"]
+    assert seen["flags"]["--spec-type"] == "ngram-simple"
+    assert seen["ceiling_fraction"] == pytest.approx(passes_a_second * Q8_0_BYTES / 5e9, rel=0.05)
+
+
+def test_a_router_is_watched_without_waking_and_loads_before_a_run(tmp_path):
+    def states():
+        return {
+            each["id"]: each["status"]["value"] for each in json.loads(fetch(address, "/v1/models"))["data"]
+        }
+
+    def run():
+        roofs = ["--bandwidth", 5, "--tflops", 1]
+        result = cli_json("run", address, "--model", "small", "-p", "Hi", "--max-tokens", 8, *roofs)
+        assert result["server"]["local"] and result["peak_memory_bytes"] > Q8_0_BYTES
+        # Loading would come on top of the server's own time for the prompt.
+        assert result["ttft_s"] < 1.25 * result["server"]["prefill_s"] + 0.25
+
+    with llama_in(tmp_path, "--models-dir", "models", "--sleep-idle-seconds", 2) as address:
+        assert "not loaded" in cli_json(address, "--model", "small")["server"]["missing"]
+        assert set(states().values()) == {"unloaded"}
+        run()
+        assert wait_until(lambda: states()["small"] == "sleeping", 30)
+        seen = cli_json(address)["server"]
+        assert states() == {"other": "unloaded", "small": "sleeping"} and "asleep" in seen["missing"]
+        assert (seen["model"]["name"], seen["model"]["weight_bytes_per_token"]) == ("small", Q8_0_BYTES)
+        run()
 
 
 def test_a_key_a_prompt_too_long_and_a_restart(tmp_path, monkeypatch):

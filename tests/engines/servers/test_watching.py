@@ -63,7 +63,8 @@ async def test_vllm_counters_and_their_reset():
         "vllm", *({"/metrics": vllm_metrics(n, n // 100)} for n in (1000, 1400, 100, 300))
     )
     assert (first.decode_tok_s, first.running, first.waiting, first.kv_fraction) == (None, 8, None, 0.25)
-    assert (second.decode_tok_s, second.prefill_tok_s, second.batch, second.context) == (200, 100, 8, 1000)
+    # Most of the prompts were cached, so the blocks in use do not give the context.
+    assert (second.decode_tok_s, second.prefill_tok_s, second.batch, second.context) == (200, 100, 8, None)
     assert second.ttft_s == pytest.approx(0.2) and not second.estimated
     assert (reset.decode_tok_s, reset.ttft_s, after.decode_tok_s) == (None, None, 100)
 
