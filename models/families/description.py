@@ -2,13 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from gputop_llm.core.shape import Uncovered, Weights
-from gputop_llm.models.formats.tensors import MAX_LAYERS, Role, positive
 
+MAX_LAYERS = 4096
+Role = Literal["dense", "routed", "embedding", "head", "norm", "lookup"]
 Settings = dict[str, object]
 """GGUF's keys without the architecture. A tuple has a value for each layer; None is a value withheld."""
+
+
+def positive(value: object) -> int | None:
+    """A count from a header, or None for anything that cannot be one."""
+    return value if type(value) is int and 0 < value < 2**40 else None
 
 
 class Tensor(NamedTuple):

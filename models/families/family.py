@@ -6,8 +6,7 @@ from typing import ClassVar
 from msgspec.structs import replace
 
 from gputop_llm.core.shape import Attention, Uncovered
-from gputop_llm.models.families.description import Config, Description, Settings
-from gputop_llm.models.formats.tensors import positive, windowed
+from gputop_llm.models.families.description import Config, Description, Settings, positive
 
 WINDOW, PATTERN = "attention.sliding_window", "attention.sliding_window_pattern"
 HEADS, KV_HEADS = "attention.head_count", "attention.head_count_kv"
@@ -17,6 +16,11 @@ STATE_ELEMENT_BYTES = 4
 
 _ATTENDING = {"attn_output", "attn_q", "attn_k", "attn_q_b", "attn_kv_a_mqa"}
 _RECURRENT = ("ssm_", "shortconv", "time_mix")
+
+
+def windowed(layer: int, period: int) -> bool:
+    """Every `period`-th layer sees the whole context; the rest see a window."""
+    return (layer + 1) % period != 0
 
 
 def ssm_settings(inner: int, state: int, groups: int, kernel: int) -> Settings:

@@ -1,10 +1,10 @@
 """The shape of a folder of safetensors, from its headers."""
 
 from gputop_llm.core.shape import ModelShape, Uncovered, Weights
-from gputop_llm.models.families.counting import count_shape
 from gputop_llm.models.families.coverage import listed
 from gputop_llm.models.families.description import Config, Description, Tensor
 from gputop_llm.models.families.registry import family_named
+from gputop_llm.models.formats.counting import count_shape
 from gputop_llm.models.formats.folder import ModelFolder
 from gputop_llm.models.formats.folder_names import named
 from gputop_llm.models.formats.folder_settings import shared_settings, unknown_layer_types

@@ -4,9 +4,9 @@ import math
 import re
 
 from gputop_llm.core.shape import ModelShape, Weights
-from gputop_llm.models.families.counting import count_shape
 from gputop_llm.models.families.description import Description, Settings, Tensor
 from gputop_llm.models.families.registry import family_named
+from gputop_llm.models.formats.counting import count_shape
 from gputop_llm.models.formats.ggml_types import FILE_TYPES
 from gputop_llm.models.formats.gguf_header import GgufHeader, GgufTensor
 from gputop_llm.models.formats.quantized_sizes import Resize

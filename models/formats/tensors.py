@@ -3,11 +3,14 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from gputop_llm.core.shape import Attention, Layer, ModelShape, Weights
+from gputop_llm.models.families.description import MAX_LAYERS, Role, positive
+from gputop_llm.models.families.family import windowed
 
-Role = Literal["dense", "routed", "embedding", "head", "norm", "lookup"]
+__all__ = ["MAX_LAYERS", "Role", "Sorted", "assemble", "is_multiplied", "positive", "windowed"]
+
 _ELEMENTWISE = re.compile(r"norm|^ssm_conv1d|^shortconv\.conv$|^ssm_[ad]$|_lerp|^time_mix_first$")
 
 
@@ -42,19 +45,6 @@ def assemble(
     )
 
 
-def positive(value: object) -> int | None:
-    """A count from a header, or None for anything that cannot be one."""
-    return value if type(value) is int and 0 < value < 2**40 else None
-
-
 def is_multiplied(kind: str) -> bool:
     """False for the tensors that may have two dimensions, but are applied element by element."""
     return not _ELEMENTWISE.search(kind)
-
-
-def windowed(layer: int, period: int) -> bool:
-    """Every `period`-th layer sees the whole context; the rest see a window."""
-    return (layer + 1) % period != 0
-
-
-MAX_LAYERS = 4096
