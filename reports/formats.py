@@ -33,17 +33,20 @@ def aligned(rows: Sequence[Sequence[str]], left: int = 1) -> list[str]:
     ]
 
 
-def labelled(rows: Iterable[tuple[str, str]], width: int, indent: str = "") -> list[str]:
+def labelled(
+    rows: Iterable[tuple[str, str]], width: int, indent: str = "", longest_name: int = 0
+) -> list[str]:
     """Each name beside its text, which wraps under itself."""
+    name_width = max(_NAME_WIDTH, longest_name + 1)
     wrapper = textwrap.TextWrapper(
         max(width, _NARROWEST),
-        subsequent_indent=" " * _NAME_WIDTH,
+        subsequent_indent=" " * name_width,
         break_long_words=False,
         break_on_hyphens=False,
     )
     lines = []
     for name, text in rows:
-        wrapper.initial_indent = f"{indent}{name:<{_NAME_WIDTH - len(indent) - 1}} "
+        wrapper.initial_indent = f"{indent}{name:<{name_width - len(indent) - 1}} "
         lines.append(printable(wrapper.fill(text)))
     return lines
 
