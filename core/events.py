@@ -271,7 +271,7 @@ class Traffic(Stamped, frozen=True):
     """What the server does not expose, and the flag that would."""
     error: str | None = None
     context_estimated: bool = False
-    """`context` comes from the lengths of ended requests."""
+    """`context` comes from the lengths of recent requests."""
     speculating: bool = False
     tokens_per_pass: Rate | None = None
     """For one stream under speculation; None if the server does not count its passes."""
