@@ -128,7 +128,7 @@ def test_stray_bytes_and_mouse_reports_on_stdin():
 
 def test_with_stderr_redirected_there_is_a_report_and_no_frames(tmp_path):
     with Terminal(["sh", "-c", f'exec "$@" 2>{tmp_path}/log', "sh", *PROGRAM]) as terminal:
-        terminal.wait_for("GPU 2")
+        terminal.wait_for("A100")
     assert (tmp_path / "log").read_text() == ""
 
 

@@ -3,6 +3,7 @@
 import re
 import signal
 import subprocess
+import sys
 
 import pytest
 from msgspec.structs import replace
@@ -244,9 +245,15 @@ async def test_a_command_line_stays_text():
     server = replace(VLLM, model=HOSTILE, address=HOSTILE)
     listed = (process(5, HOSTILE, 2, HOSTILE), process(6, "u", 1, HOSTILE, server=server))
     async with app(Scene(None, [gpu(processes=listed)])).run_test(size=(160, 30)) as pilot:
-        for keys in ((), ("tab", "enter"), ("escape", "k"), ("escape", "slash", *"[/bold]")):
+        for keys, title in (
+            ((), "Processes  2"),
+            (("tab", "enter"), "─ Process ─"),
+            (("escape", "k"), "Send a signal"),
+            (("escape", "slash", *"[/b"), "filter: [/b"),
+        ):
             await pilot.press(*keys)
             page = await screen_text(pilot)
+            assert title in page
             assert "[/bold] [/INST]" in page and not set(page) & set("\x1b\x07\x9b")
 
 
@@ -299,3 +306,26 @@ def test_on_a_terminal_it_paints_truly_and_ends_a_real_process(monkeypatch):
                 assert sleeper.wait(10) == -signal.SIGTERM
         finally:
             sleeper.kill()
+
+
+@pytest.mark.slow
+def test_enter_watches_a_real_process_that_serves_and_its_key_stays_masked(tmp_path, monkeypatch):
+    (tmp_path / "vllm").write_text(
+        "import time\nfrom tests.standins.servers import Server\n"
+        "print(Server('vllm').server_port, flush=True)\ntime.sleep(99)"
+    )
+    monkeypatch.setenv("PYTHONPATH", ".")
+    command = [sys.executable, tmp_path / "vllm", "serve", "acme/tiny", "--api-key", "sk-secret"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as server:
+        try:
+            port = int(server.stdout.readline())
+            monkeypatch.setenv("STANDIN_GPUS", "rtx4090")
+            monkeypatch.setenv("STANDIN_PIDS", str(server.pid))
+            with Terminal([*PROGRAM, "--read-only"], 240, 30) as terminal:
+                terminal.wait_for(f"watch vLLM at localhost:{port}")
+                assert "vLLM acme/tiny" in terminal.text and "--api-key" in terminal.text
+                terminal.type(b"\r")
+                terminal.wait_for("Server traffic")
+                assert b"sk-secret" not in terminal.output
+        finally:
+            server.kill()

@@ -151,6 +151,8 @@ def _cell(gpu: Gpu, column: Column, shown: Picture) -> Spans:
 @lru_cache(maxsize=64)
 def _name(name: str, width: int) -> str:
     """Whole words as long as they hold the model's number: `H100` says more than `H100 80G…`."""
+    if cell_len(name) > width:
+        name = name.removeprefix("MIG ")
     start = re.split(r"[ -](?=[^ -]*$)", name[: width + 1])[0]
     has_number = any(mark.isdigit() for mark in start)
     return look.padded(start if cell_len(name) > width and has_number else name, width)

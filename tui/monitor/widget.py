@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, ClassVar
 from textual import events
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
+from textual.message import Message
 from textual.widget import Widget
 
 from gputop_llm.core.errors import Problem
@@ -15,10 +16,9 @@ from gputop_llm.tui.controller import Controller
 from gputop_llm.tui.monitor import view as views
 from gputop_llm.tui.monitor.draw_card import card_charts
 from gputop_llm.tui.monitor.draw_gpus import gpu_table
-from gputop_llm.tui.monitor.draw_processes import process_page, process_table
+from gputop_llm.tui.monitor.draw_processes import process_table
 from gputop_llm.tui.monitor.layout import Heights, heights
-from gputop_llm.tui.monitor.view import Picture, View
-from gputop_llm.tui.screens.detail import Detail
+from gputop_llm.tui.monitor.view import Picture, Row, View
 from gputop_llm.tui.widgets.panel import Panel
 
 if TYPE_CHECKING:
@@ -51,6 +51,13 @@ class Monitor(Widget, can_focus=True):
         Binding("i", "reverse", show=False, tooltip="Reverse the order"),
         Binding("k", "signal", "signal", tooltip="Send the selected process a signal; it asks first"),
     ]
+
+    class Opened(Message):
+        """Asks the screen to show this process in full."""
+
+        def __init__(self, row: Row) -> None:
+            super().__init__()
+            self.row = row
 
     def __init__(self, controller: Controller, view: View, redraw: Callable[[], None]) -> None:
         """`redraw` has the screen call `show` again, after a key has changed the view."""
@@ -176,7 +183,7 @@ class Monitor(Widget, can_focus=True):
         elif row.process.server and self.view.live:
             self._controller.load(row.process.server.address)
         else:
-            self.app.push_screen(Detail(lambda: row, process_page))
+            self.post_message(self.Opened(row))
 
     def action_signal(self) -> None:
         from gputop_llm.tui.monitor.signal_dialog import SignalDialog

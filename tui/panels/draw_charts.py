@@ -47,7 +47,7 @@ class Plot(NamedTuple):
     unit: float = 1
     blocks: bool = False
     colour: str = MUTED
-    """Where there is no verdict to give one."""
+    """For a chart without any verdict, whose colours it could be mistaken for."""
     verdicts: bool = True
     phases: bool = False
 
@@ -95,7 +95,8 @@ def chart_lines(points: Sequence[Point], plot: Plot, width: int, height: int) ->
         if point.bound and (cells[dot // 2] is None or point.phase == "prefill"):
             cells[dot // 2] = point
     bounds = [cell.bound if cell else None for cell in cells]
-    colours = [COLOURS[bound] if bound else plot.colour for bound in bounds]
+    plain = MUTED if any(bounds) else plot.colour
+    colours = [COLOURS[bound] if bound else plain for bound in bounds]
     runs = [(len(text), colour) for text, colour in paint(" " * columns, colours)]
     ends = list(accumulate(length for length, _ in runs))
     highest = top / plot.unit

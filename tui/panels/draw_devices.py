@@ -146,10 +146,11 @@ def devices(snapshot: Snapshot, width: int, height: int) -> Drawing:
     kept = ranked[: max(1, height - 1)]
     shown = sorted(kept, key=lambda gpu: (gpu.index, gpu.mig_slice is not None, gpu.mig_slice))
     title = "GPUs" if len(shown) == len(ranked) else f"{len(shown)} of {len(ranked)} GPUs"
-    return Drawing(
-        [*_rows(snapshot, shown, width), host][:height],
-        "  ".join(filter(None, [title + apart, "* the model" if ours else "", sm_missing_text(sample.gpus)])),
-    )
+    title += apart + ("  * the model" if ours else "")
+    reason = sm_missing_text(sample.gpus)
+    if reason:
+        title += f"  {reason}" if len(title) + len(reason) + 4 <= width else "  F8 says why there is no SM"
+    return Drawing([*_rows(snapshot, shown, width), host][:height], title)
 
 
 def _stacked_bar(use: MemoryUse, width: int) -> Text:
@@ -207,4 +208,4 @@ def device_details(snapshot: Snapshot, width: int, height: int) -> Drawing:
         ]
     reason = sm_missing_text(sample.gpus)
     notes = look.wrap(reason, width, MUTED) if reason else []
-    return Drawing([*lines, _host_row(sample.host, snapshot, width), *notes], "Devices")
+    return Drawing([*notes, *lines, _host_row(sample.host, snapshot, width)], "Devices")

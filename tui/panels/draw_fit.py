@@ -78,7 +78,9 @@ def details(view: FitView, width: int, height: int) -> Drawing:
     row, report = view.row, view.report
     if row is None or report is None or view.error:
         return Drawing([])
-    rows = [*words.details(row, report.tariff), *(("note", note) for note in report.notes)]
+    rows = [("caution", report.count_caveat)] if report.count_caveat else []
+    rows += words.details(row, report.tariff)
+    rows += [("note", note) for note in report.notes if note != report.count_caveat]
     if height > 12:
         rows.append(("basis", words.tariff_text(report.tariff)))
     title = Text.assemble(

@@ -13,6 +13,7 @@ from gputop_llm.core.events import Failed
 from gputop_llm.core.folds.state import Snapshot
 from gputop_llm.tui.controller import Controller
 from gputop_llm.tui.monitor import draw_card
+from gputop_llm.tui.monitor.draw_processes import process_page
 from gputop_llm.tui.monitor.view import Picture, View, charted_gpu, next_charted, shown_gpus
 from gputop_llm.tui.monitor.widget import Monitor
 from gputop_llm.tui.panels import (
@@ -233,6 +234,9 @@ class Dashboard(LiveScreen):
             return self._wants_monitor or not _has_only_gpus(self._controller.snapshot())
         possible = action not in ("stop", "rerun", "explain", "probe") or not self._prompt.disabled
         return possible and super().check_action(action, parameters)
+
+    def on_monitor_opened(self, event: Monitor.Opened) -> None:
+        self.app.push_screen(Detail(lambda: event.row, process_page))
 
     def on_prompt_box_sent(self, event: PromptBox.Sent) -> None:
         if self._controller.snapshot().status != "ready":
