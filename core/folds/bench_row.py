@@ -48,7 +48,6 @@ class Row(Struct, frozen=True):
     """Other work shared its devices."""
     error: str | None = None
     torch_peak_bytes: int | None = None
-    speculation: Speculation | None = None
 
 
 def _speculation(streams: list[Stream]) -> Speculation | None:
@@ -120,7 +119,6 @@ class RowTally:
             (*self._unfair(good), *self._disturbed(seen, prefill, decode)),
             other_work(self._model, seen) is not None,
             torch_peak_bytes=self.torch_peak_bytes,
-            speculation=_speculation(good),
         )
 
     def _prefill(self, streams: list[Stream], tokens: float | None) -> PhaseResult:

@@ -73,7 +73,7 @@ def figures(traffic: Traffic) -> list[tuple[str, str]]:
 def batch_text(traffic: Traffic) -> str:
     streams, context = counted(max(1, round(traffic.batch or 1)), "stream"), "KV reads left out"
     if traffic.context:
-        source = ", going by ended requests" if traffic.context_estimated else ""
+        source = ", going by recent requests" if traffic.context_estimated else ""
         context = f"about {traffic.context:,.0f} tokens of context each{source}"
     groups = f" in {traffic.copies} groups" if traffic.copies > 1 else ""
     drafts = " Making the drafts is not counted." if traffic.speculating else ""

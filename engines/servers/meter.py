@@ -140,7 +140,7 @@ class Meter:
         return self._mean("itl")
 
     def _context(self, is_hybrid: bool) -> tuple[float | None, bool]:
-        """The tokens that a stream attends to, and whether that is estimated from ended requests."""
+        """The tokens that a stream attends to, and whether that is estimated from recent requests."""
         now = self._now
         running = _running(now)
         if not running:
@@ -151,7 +151,8 @@ class Meter:
         stored = _ratio(held, running)
         if stored and not self._shares_prefixes():
             return stored, False
-        prompt, answer = self._ended_length("prompt"), self._ended_length("answer")
+        prompt = self._begun_prompt_length() or self._ended_length("prompt")
+        answer = self._ended_length("answer")
         if prompt is None or answer is None:
             return None, False
         # A shared prefix is stored once, so what is stored is the least that a stream attends to.
@@ -162,6 +163,13 @@ class Meter:
         if not cached + fresh:
             cached, fresh = self._now.values.get("cached", 0), self._now.values.get("prompted", 0)
         return cached > _SHARED_PROMPTS * (cached + fresh)
+
+    def _begun_prompt_length(self) -> float | None:
+        """vLLM counts a prompt with its first token, so this mean takes in the requests in flight."""
+        if "block_tokens" not in self._now.values:
+            return None
+        tokens = sum(self._rise(_OLDEST, name) or 0 for name in ("prompted", "cached"))
+        return _ratio(tokens, self._rise(_OLDEST, "ttft_count"))
 
     def _ended_length(self, name: str) -> float | None:
         """The recent mean, or else that since the server started."""

@@ -41,7 +41,7 @@ def test_rate_queue_and_context(case, tok_s, running, waiting, context):
     seen = traffic_of(scrapes(case))
     assert (seen.decode_tok_s, seen.running, seen.waiting) == (tok_s, running, waiting)
     assert seen.context == approx(context, rel=0.001) and not seen.estimated
-    assert seen.context_estimated == ("ended requests" in batch_text(seen)) == (tok_s == 400)
+    assert seen.context_estimated == ("recent requests" in batch_text(seen)) == (tok_s == 400)
 
 
 @pytest.mark.parametrize(
@@ -106,3 +106,10 @@ def test_llama_servers_passes_come_from_its_metrics_or_there_is_no_verdict(has_m
     phase = phase_of(seen, served_model(10 * WEIGHT_BYTES / 0.7))
     assert seen.decode_tok_s == 80
     assert (phase and phase.verdict.ceiling_fraction) == (approx(0.7) if has_metrics else None)
+
+
+def test_prompts_in_flight_count_before_ended_ones():
+    first_tokens = "vllm:time_to_first_token_seconds_count {}\n"
+    before, after = scrapes("vllm-shared-prefix")
+    # One prompt of 7,992 tokens began, while two of half that length ended.
+    assert traffic_of([before + first_tokens.format(7), after + first_tokens.format(8)]).context == 7992 + 100
