@@ -6,13 +6,15 @@ import time
 
 import msgspec
 
-from gputop_llm.cli.output import EXIT_FAILED, StatusLine, print_json, print_rows, say
+from gputop_llm.cli.output import EXIT_FAILED, StatusLine, print_json, say, width_of
 from gputop_llm.cli.parser import Parser, add_json
 from gputop_llm.core.engines import ENGINES
 from gputop_llm.core.errors import BadInput
 from gputop_llm.core.events import Progress
 from gputop_llm.core.units import clock
+from gputop_llm.engines.plugin import Check
 from gputop_llm.engines.setup.checks import check_engines, check_machine
+from gputop_llm.reports.formats import UNLIMITED_WIDTH, labelled
 
 _EPILOG = """\
 The exit code is 0 if at least one engine can run, and 1 if none can.
@@ -54,6 +56,18 @@ def install_engine(engine: str | None, cuda: bool = True, retry: bool = False) -
         status.close()
 
 
+def _print_checks(checks: list[Check]) -> None:
+    width, longest_name = width_of(sys.stdout), max(len(check.name) for check in checks)
+    for check in checks:
+        finding = f"{'ok' if check.ok else 'NO'}  {check.detail}"
+        lines = labelled([(check.name, finding)], width, longest_name=longest_name)
+        if check.fix:
+            fix_width = UNLIMITED_WIDTH if "`" in check.fix else width  # A command must paste as one line.
+            lines += labelled([("", f"fix: {check.fix}")], fix_width, longest_name=longest_name)
+        for line in lines:
+            say(line, sys.stdout)
+
+
 def main(args: argparse.Namespace) -> int:
     if getattr(args, "install", False):
         install_engine(args.engine, retry=True)
@@ -64,8 +78,5 @@ def main(args: argparse.Namespace) -> int:
     if args.json:
         print_json({"ok": usable, "checks": msgspec.to_builtins(checks)})
     else:
-        for check in checks:
-            print_rows([(check.name, f"{'ok' if check.ok else 'NO'}  {check.detail}")], sys.stdout)
-            if check.fix:  # A command must paste as one line.
-                print_rows([("", f"fix: {check.fix}")], sys.stdout, wrap="`" not in check.fix)
+        _print_checks(checks)
     return 0 if usable else EXIT_FAILED

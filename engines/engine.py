@@ -47,8 +47,8 @@ class Batch(Protocol):
         """Greedy, past any stop token. Yields each time that every stream has one more token."""
 
 
-class Engine(Protocol):
-    """Creating one loads the model and warms it up."""
+class BasicEngine(Protocol):
+    """The least that an engine must do. Creating one loads the model and warms it up."""
 
     info: ModelInfo
     """Its placements name a GPU by UUID or PCI address, and have no roofs yet."""
@@ -74,7 +74,7 @@ class Engine(Protocol):
 
 
 @runtime_checkable
-class ScoringEngine(Engine, Protocol):
+class Engine(BasicEngine, Protocol):
     """An engine that also gives its logits, from which a race scores quality."""
 
     arrays: Arrays
@@ -88,12 +88,12 @@ class ScoringEngine(Engine, Protocol):
         """The FP32 logits after each token from position `first` on, a few rows at a time."""
 
 
-def model_pid(engine: Engine) -> int:
+def model_pid(engine: BasicEngine) -> int:
     """The process that holds the model: this one, unless the engine has a `pid`."""
     return getattr(engine, "pid", os.getpid())
 
 
-def peak_memory(engine: Engine) -> dict[str, int]:
+def peak_memory(engine: BasicEngine) -> dict[str, int]:
     """The engine's own peak of bytes on each GPU since the last call; empty if it keeps no count."""
     read = getattr(engine, "peak_memory_bytes", None)
     return dict(read()) if read else {}
@@ -108,3 +108,6 @@ def choose_context(asked: int | None, trained: int | None) -> int:
 def filler_tokens(count: int, vocabulary: int) -> list[int]:
     """Varied tokens for passes whose output nobody reads; a mixture of experts routes them apart."""
     return [(7919 * (position + 1)) % vocabulary for position in range(count)]
+
+
+ScoringEngine = Engine

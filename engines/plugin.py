@@ -15,7 +15,7 @@ from gputop_llm.models.locate import Located
 from gputop_llm.models.storage import Report
 
 if TYPE_CHECKING:
-    from gputop_llm.engines.engine import Engine
+    from gputop_llm.engines.engine import BasicEngine
 
 Notify = Callable[[str], None]
 
@@ -48,7 +48,7 @@ class EnginePlugin:
         """Try the engine for `doctor`, without importing it into this process."""
         raise NotImplementedError
 
-    def create(self, model: Located, load: Load, report: Report, notify: Notify) -> "Engine":
+    def create(self, model: Located, load: Load, report: Report, notify: Notify) -> "BasicEngine":
         """Load the model and warm it up. This runs in the worker."""
         raise NotImplementedError
 

@@ -10,7 +10,7 @@ from gputop_llm.core.errors import BadInput, Problem
 from gputop_llm.core.readings import Gpu
 from gputop_llm.core.text import one_line
 from gputop_llm.engines.choice import NotInstalled
-from gputop_llm.engines.engine import Engine
+from gputop_llm.engines.engine import BasicEngine
 from gputop_llm.engines.llama_server import program
 from gputop_llm.engines.llamacpp.files import check_convertible, gguf_file, is_convertible
 from gputop_llm.engines.plugin import Check, EnginePlugin, Notify, Obstacle
@@ -76,7 +76,7 @@ class LlamaServerPlugin(EnginePlugin):
         devices = ", ".join(f"{gpu.name} ({gpu.backend})" for gpu in gpus) or "the CPU"
         return Check(title, True, f"{self._program}, version {version}, on {devices}")
 
-    def create(self, model: Located, load: Load, report: Report, notify: Notify) -> Engine:
+    def create(self, model: Located, load: Load, report: Report, notify: Notify) -> BasicEngine:
         from gputop_llm.engines.llama_server.adapter import LlamaServerEngine
 
         if load.tensor_parallel:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from gputop_llm.core import events as ev
 from gputop_llm.core.commands import Command, Compare, Generate, Load, Measure, Probe, Score
 from gputop_llm.core.errors import BadInput
-from gputop_llm.engines.engine import Engine, ScoringEngine, model_pid
+from gputop_llm.engines.engine import BasicEngine, Engine, model_pid
 from gputop_llm.engines.local.loading import load_model
 from gputop_llm.engines.local.probe import probe_steps
 from gputop_llm.engines.local.torch_peak import with_torch_peak
@@ -53,11 +53,11 @@ class LocalHost:
             self._pid = model_pid(self._engine)
             self._outlet.emit(ev.Described(t, self._engine.info, self._pid))
 
-    def _score(self, engine: Engine, request: Score | Compare) -> ev.Event:
+    def _score(self, engine: BasicEngine, request: Score | Compare) -> ev.Event:
         from gputop_llm.engines.local.scoring import Unscorable, compare_answer, score_text
 
         try:
-            if not isinstance(engine, ScoringEngine):
+            if not isinstance(engine, Engine):
                 raise Unscorable(f"{engine.info.title} gives no logits to score. Use another --engine.")
             if isinstance(request, Score):
                 quality = score_text(engine, request, self._outlet.report)
@@ -68,7 +68,7 @@ class LocalHost:
             now = time.monotonic()
             return ev.Scored(now, None, str(reason)) if isinstance(request, Score) else ev.Compared(now, ())
 
-    def _generate(self, engine: Engine, request: Generate) -> None:
+    def _generate(self, engine: BasicEngine, request: Generate) -> None:
         started, settings, context = time.monotonic(), request.settings, engine.info.context
         template = None if settings.raw else engine.template
         # A template writes its own BOS.

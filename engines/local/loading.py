@@ -8,7 +8,7 @@ from gputop_llm.core.commands import Load
 from gputop_llm.core.engines import ENGINES
 from gputop_llm.core.readings import Gpu, cuda_gpus
 from gputop_llm.engines.choice import Choice, choose_engine
-from gputop_llm.engines.engine import Engine
+from gputop_llm.engines.engine import BasicEngine
 from gputop_llm.engines.local.fit_check import check_room
 from gputop_llm.engines.local.roofs import with_evidence
 from gputop_llm.engines.plugin import EnginePlugin, Notify, plugin_of
@@ -20,7 +20,7 @@ from gputop_llm.models.storage import Report
 from gputop_llm.sensors.machine_gpus import MachineGpus
 
 
-def load_model(load: Load, report: Report, notify: Notify) -> Engine:
+def load_model(load: Load, report: Report, notify: Notify) -> BasicEngine:
     with MachineGpus() as machine:
         gpus, driver = machine.read(), machine.driver_version()
     model, choice = _locate_and_choose(load, gpus, report)
@@ -78,7 +78,7 @@ def _locate_and_choose(load: Load, gpus: tuple[Gpu, ...], report: Report) -> tup
 
 
 def _unused_gpu_note(
-    engine: Engine, plugin: EnginePlugin, gpus: tuple[Gpu, ...], choice: Choice
+    engine: BasicEngine, plugin: EnginePlugin, gpus: tuple[Gpu, ...], choice: Choice
 ) -> str | None:
     """Why the model is on the CPU beside a GPU. A display chip with no known roofs does not count."""
     useful = [gpu for gpu in gpus if gpu.vendor in ("NVIDIA", "Apple") or gpu.nominal.bandwidth]

@@ -5,10 +5,10 @@ import sys
 from msgspec.structs import replace
 
 from gputop_llm.core import events as ev
-from gputop_llm.engines.engine import Engine, peak_memory
+from gputop_llm.engines.engine import BasicEngine, peak_memory
 
 
-def with_torch_peak(event: ev.Event, engine: Engine) -> ev.Event:
+def with_torch_peak(event: ev.Event, engine: BasicEngine) -> ev.Event:
     """Adds the peak to an event that ends a load, a run or a bench cell. Reading the peak also resets it."""
     if isinstance(event, ev.WarmedUp):
         peak_memory(engine)  # So far it includes the cache of the cell before.

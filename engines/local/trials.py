@@ -8,13 +8,13 @@ from collections.abc import Iterator
 from gputop_llm.core import events as ev
 from gputop_llm.core.commands import Measure
 from gputop_llm.core.trial import Stream
-from gputop_llm.engines.engine import Engine
+from gputop_llm.engines.engine import BasicEngine
 from gputop_llm.models.storage import Report
 
 _WARM_UP_PROMPT = 4
 
 
-def measure_cell(engine: Engine, request: Measure, report: Report) -> Iterator[ev.Event]:
+def measure_cell(engine: BasicEngine, request: Measure, report: Report) -> Iterator[ev.Event]:
     cell, draw, tokens = request.cell, random.Random(), range(engine.vocabulary)
     openings: list[int] = []
 

@@ -85,6 +85,7 @@ def exllama_stamps(folder):
     return device.stamps
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("variables", "more"), [({}, []), (UNPAGED, ["batch token"])])
 def test_exllama_waits_for_the_device_before_every_stamp(on_standins, tmp_path, variables, more):
     write_tiny(tmp_path)

@@ -46,6 +46,7 @@ def test_doctor_leaves_a_command_on_one_line(monkeypatch):
     if llama_cpp.llama_supports_gpu_offload():
         pytest.skip("llama.cpp is built for the GPU, so there is nothing to fix")
     monkeypatch.setenv("STANDIN_GPUS", "h100")
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
     with Terminal([*PROGRAM, "doctor"], 60, 40) as terminal:
         terminal.drain(200)
     assert installing.doctor_command("--install", "--engine", "llamacpp").encode() in terminal.output

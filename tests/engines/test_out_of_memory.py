@@ -35,7 +35,7 @@ ON_CPU = model(placements=(replace(model().placements[0], device=CPU),), context
 @pytest.fixture
 def explained(monkeypatch):
     def explain(free_gib, failure=NO_VRAM, info=None, cell=None, log="", **load):
-        monkeypatch.setattr(out_of_memory, "_free_memory", lambda _: [int(n * GIB) for n in free_gib])
+        monkeypatch.setattr(out_of_memory, "_free_memory", lambda *_: [int(n * GIB) for n in free_gib])
         return out_of_memory.with_sizes(failure, Load("llama-3-8b", **load), info, cell, log)
 
     return explain

@@ -35,7 +35,7 @@ def test_a_new_engine_is_benched(model):
     cells = ["--batch", "1,2", "--prompt-tokens", 8, "--gen-tokens", 4, "--repeat", 2]
     result = cli_json("bench", model, "--engine", "toy", "--measure-roofs", "never", *cells)
     assert [(row["batch"], row["error"]) for row in result["rows"]] == [(1, None), (2, None)]
-    assert all(row["decode_tok_s"] > 0 for row in result["rows"])
+    assert all(row["decode"]["tok_s"] > 0 for row in result["rows"])
 
 
 @pytest.mark.slow
