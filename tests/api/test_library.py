@@ -206,8 +206,9 @@ def test_a_failed_run_has_its_result():
 @pytest.mark.parametrize("command", [run, race, bench, fit])
 def test_every_flag_is_a_keyword(command):
     function = getattr(gputop_llm, command.__name__.rpartition(".")[2])
-    flags = set(re.findall(r"^  (?:-\w \w+, )?--([\w-]+)", command.arguments().format_help(), re.MULTILINE))
-    about_printing = {"json", "plain", "no-color", "light", "low-bandwidth"}
+    flags = set(re.findall(r"^  (?:-\w+ \w+, )?--([\w-]+)", command.arguments().format_help(), re.MULTILINE))
+    about_printing = {"json", "plain", "no-color", "light", "low-bandwidth", "blocks"}
+    flags.remove("no-gpu")  # It holds for a whole process, so a script sets GPUTOP_LLM_NO_GPU.
     wanted = {
         "served_model" if flag == "model" else flag.replace("-", "_") for flag in flags - about_printing
     }
