@@ -52,6 +52,10 @@ class Load(Struct, frozen=True, tag=True):
     """The user asked, with --install, for a missing engine to be installed into this environment."""
     fallback: str | None = None
     """For a default model: what to load instead if the hub or its engine cannot provide it."""
+    draft: str | None = None
+    """Speculate: `ngram`, or a smaller model with the same vocabulary."""
+    draft_tokens: int | None = None
+    """The longest draft; None lets the drafter choose."""
 
 
 class Sampling(Struct, frozen=True):

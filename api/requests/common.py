@@ -181,8 +181,25 @@ class LoadingOneModel(OneServedModel, Loading):
         ),
     ] = "f16"
 
+    draft: Annotated[
+        FileName | None,
+        Flag(
+            values.model_name,
+            "ngram|MODEL",
+            "speculate: draft from the text so far, or with a smaller model of the same vocabulary",
+            _LOADING,
+        ),
+    ] = None
+    draft_tokens: Annotated[
+        int | None,
+        Flag(within(int, 1, 32), "K", "the longest draft (default: chosen as it goes)", _LOADING),
+    ] = None
+
     def load(self, model: FileName = "") -> Load:
-        return replace(super().load(model), kv=self.kv)
+        draft = None if self.draft == "none" else optional_name(self.draft)
+        if self.draft_tokens and not draft:
+            raise BadInput("--draft-tokens needs a drafter. Add --draft ngram or --draft MODEL.")
+        return replace(super().load(model), kv=self.kv, draft=draft, draft_tokens=self.draft_tokens)
 
 
 @dataclass(kw_only=True)
