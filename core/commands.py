@@ -11,6 +11,7 @@ SUGGESTED = "HuggingFaceTB/SmolLM2-360M-Instruct"
 DEFAULT_CONTEXT = 4096
 DEFAULT_MAX_TOKENS = 512
 KvPrecision = Literal["f16", "q8", "q4"]
+FlashAttention = Literal["auto", "on", "off"]
 
 
 KV_ELEMENT_BYTES: dict[KvPrecision, float] = {"f16": 2, "q8": 34 / 32, "q4": 18 / 32}
@@ -52,6 +53,13 @@ class Load(Struct, frozen=True, tag=True):
     """The user asked, with --install, for a missing engine to be installed into this environment."""
     fallback: str | None = None
     """For a default model: what to load instead if the hub or its engine cannot provide it."""
+    prefill_threads: int | None = None
+    """For passes over several tokens; None is as many as `threads`."""
+    chunk: int | None = None
+    """The most tokens in one pass; None is the engine's usual number."""
+    flash_attn: FlashAttention = "auto"
+    cpu_moe: int = 0
+    """The routed experts of this many layers, from the first, stay in RAM."""
     draft: str | None = None
     """Speculate: `ngram`, or a smaller model with the same vocabulary."""
     draft_tokens: int | None = None

@@ -100,6 +100,10 @@ class Placement(Struct, frozen=True):
     head: bool
     roofs: Roofs = Roofs()
     share: float = 1.0
+    without_experts: tuple[int, ...] = ()
+    """Those of its layers whose routed experts are in RAM."""
+    only_experts: tuple[int, ...] = ()
+    """Other devices' layers whose routed experts it holds."""
 
 
 class Server(Struct, frozen=True):
@@ -146,10 +150,15 @@ class ModelInfo(Struct, frozen=True):
     cores: int | None = None
     """The logical CPUs that a local worker may use."""
     probe: StepProbe | None = None
+    prefill_threads: int | None = None
+    """Set only if they differ from `threads`."""
+    file: str | None = None
+    """The GGUF file that was loaded."""
 
     def __post_init__(self) -> None:
         layers = range(len(self.shape.layers)) if self.shape else None
-        if layers is not None and any(n not in layers for place in self.placements for n in place.layers):
+        held = (n for place in self.placements for n in (*place.layers, *place.only_experts))
+        if layers is not None and any(n not in layers for n in held):
             raise ValueError("a device holds a layer that the model lacks")
 
     @property

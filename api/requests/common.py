@@ -7,7 +7,15 @@ from typing import Annotated, Literal, get_args
 
 from msgspec.structs import replace
 
-from gputop_llm.core.commands import DEFAULT_MAX_TOKENS, KvPrecision, Load, Sampling, ServerOptions, Settings
+from gputop_llm.core.commands import (
+    DEFAULT_MAX_TOKENS,
+    FlashAttention,
+    KvPrecision,
+    Load,
+    Sampling,
+    ServerOptions,
+    Settings,
+)
 from gputop_llm.core.engines import ENGINES
 from gputop_llm.core.errors import BadInput
 from gputop_llm.core.events import Event
@@ -136,6 +144,28 @@ class Loading(ServerAccess):
             short="-ngl",
         ),
     ] = None
+    prefill_threads: Annotated[
+        int | None,
+        Flag(within(int, 1, 512), "N", "CPU threads for prompts (default: --threads)", _LOADING, short="-tb"),
+    ] = None
+    chunk: Annotated[
+        int | None,
+        Flag(
+            values.token_count(16, 2**16),
+            "N",
+            "prompt tokens in one pass (default: 512; ExLlamaV2: 2048)",
+            _LOADING,
+            short="-ub",
+        ),
+    ] = None
+    flash_attn: Annotated[
+        FlashAttention,
+        Flag(values.flash_attn, None, "default: auto", _LOADING, get_args(FlashAttention), short="-fa"),
+    ] = "auto"
+    cpu_moe: Annotated[
+        int,
+        Flag(values.cpu_moe, "N", "keep the experts of the first N layers in RAM", _LOADING, short="-ncmoe"),
+    ] = 0
     bandwidth: Annotated[
         float | None,
         Flag(values.large_figure(0.001, 10**6), "GB_S", "override each device's memory roof", _ROOFS),
@@ -165,6 +195,10 @@ class Loading(ServerAccess):
             gpu_split=tuple(self.gpu_split) if self.gpu_split else None,
             tensor_parallel=self.tensor_parallel,
             gpu_layers=self.gpu_layers,
+            prefill_threads=self.prefill_threads,
+            chunk=self.chunk,
+            flash_attn=self.flash_attn,
+            cpu_moe=self.cpu_moe,
             roofs=Rates(self.bandwidth and self.bandwidth * 1e9, self.tflops and self.tflops * 1e12),
             measure=self.measure_roofs,
             server=self.server_options(),

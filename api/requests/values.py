@@ -110,6 +110,16 @@ def gpu_layers(value: object) -> int | None:
     return None if str(value).strip().lower() in ("-1", "all") else within(int, 0, 9999)(value)
 
 
+def cpu_moe(value: object) -> int:
+    return 9999 if str(value).strip().lower() == "all" else within(int, 0, 9999)(value)
+
+
+def flash_attn(value: object) -> str:
+    """Also takes llama-bench's 0 and 1, and Python's False and True."""
+    state = _SWITCH.get(str(value).strip().lower())
+    return str(value) if state is None else "on" if state else "off"
+
+
 def text(value: object) -> str:
     if not isinstance(value, str):
         raise BadValue(f"it must be text, not {type(value).__name__}")
