@@ -108,6 +108,3 @@ def choose_context(asked: int | None, trained: int | None) -> int:
 def filler_tokens(count: int, vocabulary: int) -> list[int]:
     """Varied tokens for passes whose output nobody reads; a mixture of experts routes them apart."""
     return [(7919 * (position + 1)) % vocabulary for position in range(count)]
-
-
-ScoringEngine = Engine
