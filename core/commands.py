@@ -53,6 +53,8 @@ class Load(Struct, frozen=True, tag=True):
     """The user asked, with --install, for a missing engine to be installed into this environment."""
     fallback: str | None = None
     """For a default model: what to load instead if the hub or its engine cannot provide it."""
+    check_only: bool = False
+    """Load nothing and download no weights: answer with Checked, or fail as the load would."""
     prefill_threads: int | None = None
     """For passes over several tokens; None is as many as `threads`."""
     chunk: int | None = None
@@ -99,6 +101,13 @@ class Generate(Struct, frozen=True, tag=True):
     """False for a run whose prefill is to be timed in full."""
 
 
+class CountPrompt(Struct, frozen=True, tag=True):
+    """Count the tokens that a request would start from. The answer repeats `number`."""
+
+    number: int
+    request: Generate
+
+
 class Probe(Struct, frozen=True, tag=True):
     pass
 
@@ -129,4 +138,4 @@ class Cancel(Struct, frozen=True, tag=True):
     pass
 
 
-Command = Load | Generate | Probe | Score | Compare | Measure | Cancel
+Command = Load | Generate | CountPrompt | Probe | Score | Compare | Measure | Cancel

@@ -96,6 +96,17 @@ class Asked(Stamped, frozen=True):
     replaces_last: bool = False
 
 
+class PromptCounted(Stamped, frozen=True):
+    """The answer to CountPrompt. `tokens` is None if the template or the tokenizer refused the text."""
+
+    number: int
+    tokens: Count | None
+
+
+class Checked(Stamped, frozen=True):
+    """A model that was only to be checked has passed."""
+
+
 class RunStarted(Stamped, frozen=True):
     """Stamped when the worker took the request, before the template and the tokenizer."""
 
@@ -306,6 +317,7 @@ Event = (
     | RaceStarted | LaneStarted | ScoringStarted | Scored | Compared | RaceEnded
     | BenchStarted | Planned | CellStarted | WarmedUp | Measured | CellEnded | BenchEnded | Ended
     | Speculated | Described | Sent | Counted | Traffic | FleetRead
+    | PromptCounted | Checked
 )  # fmt: skip
 JOB_STARTS = (RaceStarted, BenchStarted)
 JOB_ENDS = (RaceEnded, BenchEnded)
