@@ -1,14 +1,40 @@
 """Speculative decoding: a pass reads the weights once, computes 1 + drafted tokens and keeps 1 + accepted."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from gputop_llm.core.sweep import Count
 
 Drafter = Literal["ngram", "model", "unknown"]
 """Where drafts come from. N-grams cost next to nothing; `model` includes a model's own draft heads."""
+NGRAM = "ngram"
+"""The value of `--draft` that names no model."""
+Seconds = Annotated[float, Meta(ge=0, le=1e9)]
+Spans = tuple[tuple[int, int], ...]
+"""Ranges of characters in an answer."""
+
+
+class PassTimes(Struct, frozen=True):
+    """What a local engine measured during one answer."""
+
+    plain_passes: Count
+    plain_s: Annotated[float, Meta(ge=1e-9, le=1e9)]
+    """The mean of the passes that had no draft."""
+    verifying_s: Seconds
+    """All the other passes together."""
+    drafting_s: Seconds
+    """Making every draft."""
+
+
+class CloseCall(Struct, frozen=True):
+    """A greedy choice that other rounding could have turned."""
+
+    token: Count
+    """Its place in the answer, from 0."""
+    margin: Annotated[float, Meta(ge=0, le=1e9)]
+    """Between the two highest logits."""
 
 
 class Speculation(Struct, frozen=True, omit_defaults=True):
@@ -21,6 +47,22 @@ class Speculation(Struct, frozen=True, omit_defaults=True):
     drafter: Drafter = "unknown"
     estimated: bool = False
     """A server gave no counts, so each arrival of tokens stands for a pass."""
+    draft_passes: Count | None = None
+    """Of a draft model, if they were counted."""
+    draft_positions: Count = 0
+    """The tokens that those passes computed."""
+    times: PassTimes | None = None
+    close_calls: tuple[CloseCall, ...] | None = None
+    """The closest first. Only the last totals of a greedy answer have them."""
+
+    @property
+    def speedup(self) -> float | None:
+        """An estimate: the time of these tokens at one plain pass each, over the time that they took."""
+        times = self.times
+        if times is None:
+            return None
+        spent = times.plain_passes * times.plain_s + times.verifying_s + times.drafting_s
+        return (self.passes + self.accepted) * times.plain_s / spent if spent else None
 
     @property
     def tokens_per_pass(self) -> float | None:
