@@ -65,7 +65,7 @@ class Load(Struct, frozen=True, tag=True):
     draft: str | None = None
     """Speculate: `ngram`, or a smaller model with the same vocabulary."""
     draft_tokens: int | None = None
-    """The longest draft; None lets the drafter choose."""
+    """The tokens in a draft; None chooses for each pass, from measured times."""
 
 
 class Sampling(Struct, frozen=True):
@@ -91,6 +91,8 @@ class Turn(Struct, frozen=True):
     answer: str = ""
     reasoning: str = ""
     """What a server marked as thinking. It is shown apart, and not sent back."""
+    accepted: tuple[tuple[int, int], ...] = ()
+    """The ranges of the answer's characters that came from drafts."""
 
 
 class Generate(Struct, frozen=True, tag=True):

@@ -117,6 +117,20 @@ class Server(Struct, frozen=True):
     """Set if it is known to speculate."""
 
 
+class DraftModel(Struct, frozen=True):
+    """The model that drafts for another. Its devices have the roofs of the main model's."""
+
+    name: str
+    format: str
+    shape: ModelShape | None
+    placements: tuple[Placement, ...]
+
+    def __post_init__(self) -> None:
+        layers = range(len(self.shape.layers)) if self.shape else None
+        if layers is not None and any(n not in layers for place in self.placements for n in place.layers):
+            raise ValueError("a device holds a layer that the draft model lacks")
+
+
 class ModelInfo(Struct, frozen=True):
     name: str
     format: str
@@ -150,6 +164,7 @@ class ModelInfo(Struct, frozen=True):
     cores: int | None = None
     """The logical CPUs that a local worker may use."""
     probe: StepProbe | None = None
+    draft: DraftModel | None = None
     prefill_threads: int | None = None
     """Set only if they differ from `threads`."""
     file: str | None = None

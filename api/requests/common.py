@@ -226,7 +226,7 @@ class LoadingOneModel(OneServedModel, Loading):
     ] = None
     draft_tokens: Annotated[
         int | None,
-        Flag(within(int, 1, 32), "K", "the longest draft (default: chosen as it goes)", _LOADING),
+        Flag(within(int, 1, 32), "K", "tokens in a draft (default: chosen for each pass)", _LOADING),
     ] = None
 
     def load(self, model: FileName = "") -> Load:

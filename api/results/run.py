@@ -59,6 +59,14 @@ class Speculation(Record):
     tokens_per_pass: float | None
     drafter: str
     """`ngram`, `model` or `unknown`."""
+    draft_model: str | None
+    draft_passes: int | None
+    plain_pass_s: float | None
+    verifying_s: float | None
+    drafting_s: float | None
+    speedup: float | None
+    """Over plain decoding, estimated from the run's own plain passes."""
+    near_tie_at_token: int | None
     estimated: bool
     note: str | None
 
