@@ -291,6 +291,17 @@ class Traffic(Stamped, frozen=True):
     """The data-parallel groups that are at work. Each makes its own passes."""
     shared_layers: Literal["experts", "feed-forward"] | None = None
     """What those groups hold only once between them."""
+    queue_is_steady: bool = False
+    """Requests also waited at the look before, beside as many running ones."""
+    preempted: Count | None = None
+    """Requests that lost their cache to others in the last 30 s."""
+    prompted: Rate | None = None
+    """The prompt tokens that were computed in the last 30 s."""
+    acceptance: Rate | None = None
+    """Accepted / drafted tokens over the last 30 s, if there were enough to tell."""
+    longest_context: Rate | None = None
+    reloads: Count = 0
+    """How often the model was seen to be unloaded and then loaded again."""
 
 
 class FleetRead(Stamped, frozen=True):

@@ -115,6 +115,12 @@ class Server(Struct, frozen=True):
     """The settings that bear on speed, by the server's long names for them. Never a secret."""
     drafter: Drafter | None = None
     """Set if it is known to speculate."""
+    offloaded: bool = False
+    """It uses a GPU, and is known to keep part of the model off it."""
+    gpu_share: float | None = None
+    """The VRAM that such a server holds, over what the model needs."""
+    physical_cores: int | None = None
+    """Those that a server on this machine's CPU may use."""
 
 
 class DraftModel(Struct, frozen=True):
