@@ -21,7 +21,7 @@ from gputop_llm.sensors.host import cpu_name
 from gputop_llm.sensors.machine_gpus import MachineGpus
 
 if TYPE_CHECKING:
-    from gputop_llm.engines.engine import Engine
+    from gputop_llm.engines.engine import BasicEngine
 
 _IDLE_BUSY_PCT = 10
 # Less than a CUDA context with a model in it.
@@ -74,7 +74,7 @@ def server_cpu_roofs(threads: int, load: Load, may_measure: bool, report: Report
 
 
 def with_roofs(
-    engine: "Engine", load: Load, gpus_before: tuple[Gpu, ...], report: Report
+    engine: "BasicEngine", load: Load, gpus_before: tuple[Gpu, ...], report: Report
 ) -> tuple[Placement, ...]:
     info = engine.info
     fp32_sums = info.fp32_sums or accumulates_in_fp32(info.engine, info.format)
@@ -102,7 +102,9 @@ def with_roofs(
     return tuple(map(complete, info.placements))
 
 
-def with_evidence(engine: "Engine", load: Load, gpus_before: tuple[Gpu, ...], report: Report) -> ModelInfo:
+def with_evidence(
+    engine: "BasicEngine", load: Load, gpus_before: tuple[Gpu, ...], report: Report
+) -> ModelInfo:
     """The model with its devices' roofs and, where counting cannot decide, its short probe."""
     from gputop_llm.engines.local.short_probe import short_probe
 

@@ -11,7 +11,7 @@ from gputop_llm.core.model import CPU, ModelInfo, Rates, StepProbe
 from gputop_llm.core.roofline.verdict import STARVED, Roofline, from_counting
 from gputop_llm.core.roofline.work import Part
 from gputop_llm.core.shape import ModelShape
-from gputop_llm.engines.engine import Engine, ScoringEngine, filler_tokens
+from gputop_llm.engines.engine import BasicEngine, Engine, filler_tokens
 from gputop_llm.engines.local.roof_cache import FORMAT_VERSION, StoredProbe, recall, remember
 from gputop_llm.models.storage import Report
 from gputop_llm.sensors.core_wait import CoreWait
@@ -41,7 +41,7 @@ def _on_cpu(info: ModelInfo) -> bool:
     return any(place.device == CPU for place in info.placements)
 
 
-def _counting_decides(engine: Engine, info: ModelInfo) -> bool:
+def _counting_decides(engine: BasicEngine, info: ModelInfo) -> bool:
     """Never on a CPU: its compute roof is that of FP32 products, which a model's kernels do not use."""
     if _on_cpu(info):
         return False
@@ -50,7 +50,7 @@ def _counting_decides(engine: Engine, info: ModelInfo) -> bool:
     return verdict.tie is None and _DECISIVE <= (verdict.ceiling_fraction or 0) <= 1
 
 
-def _time_with_every_logit(engine: ScoringEngine, tokens: int) -> float:
+def _time_with_every_logit(engine: Engine, tokens: int) -> float:
     """A batch runs the head for each stream, which on a CPU is far from free."""
     started = time.perf_counter()
     for _ in engine.predictions(filler_tokens(tokens, engine.vocabulary), 0):
@@ -88,8 +88,8 @@ def four_bit_step_s(shape: ModelShape, one_s: float, present: float, four_bit: f
     return one_s - now + then if now < one_s else one_s * then / now
 
 
-def _measure_on_cpu(engine: Engine, info: ModelInfo) -> StepProbe | None:
-    if not isinstance(engine, ScoringEngine):
+def _measure_on_cpu(engine: BasicEngine, info: ModelInfo) -> StepProbe | None:
+    if not isinstance(engine, Engine):
         return None
     passes: list[Callable[[], float]] = [partial(engine.time_step, size) for size in _SIZES[:-1]]
     threads = info.threads or 1
@@ -106,7 +106,7 @@ def _measure_on_cpu(engine: Engine, info: ModelInfo) -> StepProbe | None:
     return StepProbe(one, two, four, four_bit)
 
 
-def _measure(engine: Engine, info: ModelInfo) -> StepProbe | None:
+def _measure(engine: BasicEngine, info: ModelInfo) -> StepProbe | None:
     if _on_cpu(info):
         return _measure_on_cpu(engine, info)
     times = best_times([partial(engine.time_step, size) for size in _SIZES], None)
@@ -114,7 +114,7 @@ def _measure(engine: Engine, info: ModelInfo) -> StepProbe | None:
 
 
 def short_probe(
-    engine: Engine, info: ModelInfo, load: Load, gpu_shared: bool, report: Report
+    engine: BasicEngine, info: ModelInfo, load: Load, gpu_shared: bool, report: Report
 ) -> StepProbe | None:
     """None if it is not needed, not wanted, or could not be had undisturbed. `info` has the roofs."""
     key = probe_key(info)

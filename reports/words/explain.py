@@ -181,7 +181,7 @@ def _phase(run: Run, phase: Phase) -> Section:
     title = f"{phase.name.capitalize()}: {verdict_label(phase.verdict)} ({evidence(phase)})"
     if not phase.tokens:
         return title, [("why", remedy(run, phase))]
-    unit = "step" if phase.name == "decode" else "new token"
+    unit = "new token" if phase.name == "prefill" else "token" if run.speculation else "step"
     rows = [
         ("speed", f"{counted(phase.tokens, unit)} / {duration(phase.seconds)} = {number(phase.tok_s)} tok/s")
     ]
