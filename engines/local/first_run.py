@@ -9,7 +9,7 @@ from gputop_llm.core.engines import ENGINES, EngineSpec, asked_or_all, engines_t
 from gputop_llm.core.errors import Problem
 from gputop_llm.core.events import LoadStarted
 from gputop_llm.engines.choice import NotInstalled
-from gputop_llm.engines.engine import Engine
+from gputop_llm.engines.engine import BasicEngine
 from gputop_llm.engines.local.loading import load_model
 from gputop_llm.engines.plugin import plugin_of
 from gputop_llm.engines.process.protocol import Outlet
@@ -39,7 +39,7 @@ class FirstLoad:
         self._notices: list[str] = []
         self._has_preferred_engine = False
 
-    def run(self) -> Engine:
+    def run(self) -> BasicEngine:
         failure = self._install() if self._load.install else None
         if self._load.fallback and (why := failure or self._why_default_is_unavailable()):
             self._fall_back(self._load.fallback, str(why))
@@ -94,7 +94,7 @@ class FirstLoad:
         self._notify(f"Using a small model in place of {self._load.model}. {why}")
         self._load = replace(self._load, model=model)
 
-    def _load_installing_on_demand(self) -> Engine:
+    def _load_installing_on_demand(self) -> BasicEngine:
         """A build takes minutes, so it waits until a model that exists turns out to need it."""
         try:
             return load_model(self._load, self._report, self._notify)

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Iterator
 
-from gputop_llm.engines.engine import Engine
+from gputop_llm.engines.engine import BasicEngine
 
 _MOST_TOKENS = 1024
 _LONGEST_STEP_S = 0.7
@@ -11,7 +11,7 @@ _TIME_PER_SIZE_S = 0.2
 _MOST_REPEATS = 9
 
 
-def probe_steps(engine: Engine, cancelled: threading.Event) -> Iterator[tuple[int, float]]:
+def probe_steps(engine: BasicEngine, cancelled: threading.Event) -> Iterator[tuple[int, float]]:
     """Each size's best time: whatever disturbs a step only ever slows it."""
     tokens = 1
     while (

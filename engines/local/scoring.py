@@ -15,7 +15,7 @@ import numpy as np
 from gputop_llm.core.commands import Compare, Score
 from gputop_llm.core.quality import WINDOW, Choices, Quality, TokenDiff, summarize
 from gputop_llm.core.units import decimal
-from gputop_llm.engines.engine import ScoringEngine
+from gputop_llm.engines.engine import Engine
 from gputop_llm.models.storage import Report
 
 _CHOICES = 5
@@ -47,7 +47,7 @@ def _log_softmax(xp: Any, shifted: Any) -> Any:
 
 
 def _blocks(
-    engine: ScoringEngine, tokens: list[int], first: int, file: BinaryIO, is_reference: bool
+    engine: Engine, tokens: list[int], first: int, file: BinaryIO, is_reference: bool
 ) -> Iterator[_Block]:
     xp = engine.arrays.module
     for logits in engine.predictions(tokens, first):
@@ -85,7 +85,7 @@ def _write_header(file: BinaryIO, header: _Header, rows: int) -> None:
     file.write(msgspec.json.encode(header) + b"\n")
 
 
-def _read_header(file: BinaryIO, engine: ScoringEngine) -> _Header:
+def _read_header(file: BinaryIO, engine: Engine) -> _Header:
     header = msgspec.json.decode(file.readline(), type=_Header)
     if header.vocabulary != engine.vocabulary:
         raise Unscorable(
@@ -95,7 +95,7 @@ def _read_header(file: BinaryIO, engine: ScoringEngine) -> _Header:
     return header
 
 
-def _text_header(engine: ScoringEngine, request: Score, file: BinaryIO) -> _Header:
+def _text_header(engine: Engine, request: Score, file: BinaryIO) -> _Header:
     if engine.info.context < WINDOW:
         raise Unscorable(f"Scoring needs a context of {WINDOW}. Raise --context.")
     tokens = engine.encode(request.text, add_special=True)
@@ -118,7 +118,7 @@ def _text_header(engine: ScoringEngine, request: Score, file: BinaryIO) -> _Head
     return header
 
 
-def score_text(engine: ScoringEngine, request: Score, report: Report) -> Quality:
+def score_text(engine: Engine, request: Score, report: Report) -> Quality:
     kls, surprisals, agreements = array("f"), array("f"), array("f")
     with Path(request.file).open("wb" if request.is_reference else "rb") as file:
         header = _text_header(engine, request, file)
@@ -138,7 +138,7 @@ def score_text(engine: ScoringEngine, request: Score, report: Report) -> Quality
     return summarize(kls, surprisals, agreements)
 
 
-def _choices(engine: ScoringEngine, rows: Any) -> Iterator[Choices]:
+def _choices(engine: Engine, rows: Any) -> Iterator[Choices]:
     for row in engine.arrays.to_half(rows).astype(np.float32):
         best = np.argpartition(-row, _CHOICES)[:_CHOICES]
         yield tuple(
@@ -146,7 +146,7 @@ def _choices(engine: ScoringEngine, rows: Any) -> Iterator[Choices]:
         )
 
 
-def compare_answer(engine: ScoringEngine, request: Compare, report: Report) -> tuple[TokenDiff, ...]:
+def compare_answer(engine: Engine, request: Compare, report: Report) -> tuple[TokenDiff, ...]:
     """One entry per token of the reference's last answer; none for the reference itself."""
     diffs: list[TokenDiff] = []
     report("Comparing answers")
