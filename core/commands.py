@@ -136,8 +136,19 @@ class Measure(Struct, frozen=True, tag=True):
     repeats: int
 
 
+class TakeTurn(Struct, frozen=True, tag=True):
+    """Time a job once for `tune`: one stream on real text, or several as in a bench."""
+
+    cell: Cell
+    seed: int = 0
+    prompt: str | None = None
+    """In place of the built-in text."""
+    retune: Load | None = None
+    """Settings to put in force first. Only for an engine that has `retune`."""
+
+
 class Cancel(Struct, frozen=True, tag=True):
     pass
 
 
-Command = Load | Generate | CountPrompt | Probe | Score | Compare | Measure | Cancel
+Command = Load | Generate | CountPrompt | Probe | Score | Compare | Measure | TakeTurn | Cancel

@@ -15,6 +15,7 @@ from gputop_llm.core.readings import Gpu, Host
 from gputop_llm.core.speculation import Speculation
 from gputop_llm.core.sweep import Cell, Count, Limits
 from gputop_llm.core.trial import Stream
+from gputop_llm.core.tuning.goal import Goal, Knob, Outcome, PhaseName, SkipReason
 from gputop_llm.core.units import out_of, percent
 
 Rate = Annotated[float, Meta(ge=0, le=1e19)]
@@ -237,6 +238,8 @@ class BenchStarted(Stamped, frozen=True):
 
 class Planned(Stamped, frozen=True):
     cells: tuple[Cell, ...]
+    variants: tuple[tuple[tuple[str, str | int | None], ...], ...] = ()
+    """For each cell, the settings that a bench varies, by name; empty if it varies none."""
 
 
 class CellStarted(Stamped, frozen=True):
@@ -261,6 +264,53 @@ class CellEnded(Stamped, frozen=True):
 
 
 class BenchEnded(Stamped, frozen=True):
+    stopped: bool
+
+
+class TuneStarted(Stamped, frozen=True):
+    load: Load
+    goal: Goal
+    program_version: str
+    date: str
+
+
+class JobSized(Stamped, frozen=True):
+    """Turns from here on time this cell. The budget runs from the first such event."""
+
+    cell: Cell
+
+
+class Entered(Stamped, frozen=True):
+    """One more contender. They are numbered from zero, which is the starting point."""
+
+    load: Load
+    knob: Knob | None = None
+    phase: PhaseName = "decode"
+    """What it is judged by."""
+    against: Count | None = None
+    """The contender that it varies."""
+
+
+class TurnStarted(Stamped, frozen=True):
+    index: Count
+    purpose: Literal["pilot", "search", "score", "proof"] = "search"
+
+
+class Judged(Stamped, frozen=True):
+    index: Count
+    outcome: Outcome
+    ratio: float | None = None
+    """The median, over the rounds, of its rate over that of the contender that it varies."""
+    kl: float | None = None
+    error: str | None = None
+
+
+class Skipped(Stamped, frozen=True):
+    knob: Knob
+    reason: SkipReason
+
+
+class TuneEnded(Stamped, frozen=True):
     stopped: bool
 
 
@@ -327,8 +377,9 @@ Event = (
     | Prefilled | Token | RunEnded | ProbeStarted | ProbeStep | ProbeEnded | Sample
     | RaceStarted | LaneStarted | ScoringStarted | Scored | Compared | RaceEnded
     | BenchStarted | Planned | CellStarted | WarmedUp | Measured | CellEnded | BenchEnded | Ended
+    | TuneStarted | JobSized | Entered | TurnStarted | Judged | Skipped | TuneEnded
     | Speculated | Described | Sent | Counted | Traffic | FleetRead
     | PromptCounted | Checked
 )  # fmt: skip
-JOB_STARTS = (RaceStarted, BenchStarted)
-JOB_ENDS = (RaceEnded, BenchEnded)
+JOB_STARTS = (RaceStarted, BenchStarted, TuneStarted)
+JOB_ENDS = (RaceEnded, BenchEnded, TuneEnded)

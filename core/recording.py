@@ -11,7 +11,7 @@ from gputop_llm.core.commands import Command
 FORMAT, VERSION = "gputop-llm recording", 1
 _LEFT_OUT = "[left out]"
 
-CommandName = Literal["dashboard", "run", "race", "bench"]
+CommandName = Literal["dashboard", "run", "race", "bench", "tune"]
 
 decode_event = msgspec.json.Decoder(ev.Event).decode
 

@@ -50,12 +50,12 @@ def items(value: object) -> Iterable[object]:
 
 def flags_of(request_type: type) -> dict[str, Flag]:
     """By field name: the class's own first, then those of each base."""
-    return {
-        name: get_args(annotation)[1]
-        for owner in request_type.__mro__
-        for name, annotation in inspect.get_annotations(owner).items()
-        if hasattr(annotation, "__metadata__")
-    }
+    flags: dict[str, Flag] = {}
+    for owner in request_type.__mro__:
+        for name, annotation in inspect.get_annotations(owner).items():
+            if hasattr(annotation, "__metadata__"):
+                flags.setdefault(name, get_args(annotation)[1])
+    return flags
 
 
 @dataclasses.dataclass

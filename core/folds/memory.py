@@ -26,7 +26,7 @@ def _use(snapshot: Snapshot, model: ModelInfo, place: Placement) -> MemoryUse | 
     used, total, ours = device_memory(snapshot.sample, snapshot.worker_pid, model, place)
     if model.server or model.shape is None or used is None or total is None:
         return None
-    part = Part(model.shape, place.layers, place.head)
+    part = Part(model.shape, place.layers, place.head, 2, place.without_experts, place.only_experts)
     weights = round(part.stored_bytes * place.share)
     per_token = part.kv_elements_per_token * model.kv_element_bytes * place.share
     state = part.state_bytes * place.share
