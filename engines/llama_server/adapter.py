@@ -15,6 +15,7 @@ from gputop_llm.engines.llama_server.batch import GREEDY, LAST_CHUNK_FIELDS, Ser
 from gputop_llm.engines.llama_server.placement import read_placements
 from gputop_llm.engines.llama_server.process import Json, ServerProcess
 from gputop_llm.engines.llama_server.program import CHUNK, NAME, Slots, arguments
+from gputop_llm.engines.llamacpp.settings import as_loaded, check_settings
 from gputop_llm.models.formats.gguf_header import read_gguf
 from gputop_llm.models.formats.gguf_shape import gguf_format, gguf_shape
 from gputop_llm.models.locate import Located
@@ -88,8 +89,10 @@ class LlamaServerEngine:
             kv_traffic_bytes=KV_ELEMENT_BYTES[load.kv],
             prefill_chunk=CHUNK,
         )
+        self.info = as_loaded(self.info, load, path)
         if self.info.gpus:
-            self._warm_up(CHUNK, context)  # A full chunk loads other kernels than a short prompt.
+            # A full chunk loads other kernels than a short prompt.
+            self._warm_up(self.info.prefill_chunk, context)
 
     @property
     def pid(self) -> int:
@@ -99,6 +102,7 @@ class LlamaServerEngine:
         self._server.close()
 
     def _start(self, slots: Slots) -> None:
+        check_settings(self._load, slots.streams)
         self._server = ServerProcess(self._program, arguments(self._path, self._load, self._threads, slots))
         self._slots = slots
 

@@ -13,6 +13,7 @@ from gputop_llm.engines.choice import NotInstalled
 from gputop_llm.engines.engine import BasicEngine
 from gputop_llm.engines.llama_server import program
 from gputop_llm.engines.llamacpp.files import check_convertible, gguf_file, is_convertible
+from gputop_llm.engines.llamacpp.settings import idle_cpu_moe
 from gputop_llm.engines.plugin import Check, EnginePlugin, Notify, Obstacle
 from gputop_llm.engines.setup import pip_runner
 from gputop_llm.engines.setup.installing import install_command
@@ -87,6 +88,8 @@ class LlamaServerPlugin(EnginePlugin):
             notify(f"llama-server may take flags from {file}, which the verdict does not allow for.")
         path = gguf_file(model, report, partial(_quantize, self._program))
         engine = LlamaServerEngine(self._program, path, model, load, report)
+        if idle := idle_cpu_moe(engine.info, load):
+            notify(idle)
         if engine.info.elsewhere:
             notify("llama-server's log does not say where the model runs. Give --bandwidth and --tflops.")
         elif (load.gpu_split or load.gpu_layers) and not engine.info.gpus:

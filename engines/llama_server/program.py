@@ -7,15 +7,14 @@ import subprocess
 from pathlib import Path
 from typing import NamedTuple
 
-from gputop_llm.core.commands import KvPrecision, Load
+from gputop_llm.core.commands import Load
 from gputop_llm.core.errors import Problem
 from gputop_llm.core.text import one_line
+from gputop_llm.core.tuning.llama_flags import USUAL_CHUNK, speed_flags
 
 NAME = "llama-server"
-CHUNK = 512
+CHUNK = USUAL_CHUNK
 _TIMEOUT_S = 120
-_ALL_LAYERS = 9999
-_CACHE_TYPES: dict[KvPrecision, str] = {"f16": "f16", "q8": "q8_0", "q4": "q4_0"}
 _LISTED_DEVICE = re.compile(r"^ +(\S+): (.*) \((\d+) MiB, (\d+) MiB free\)$", re.MULTILINE)
 
 # These change neither the bytes nor the FLOPs of a step, so the counts stay right.
@@ -80,13 +79,8 @@ def arguments(model: Path, load: Load, threads: int, slots: Slots) -> list[str]:
         "--model": model.absolute(),
         "--ctx-size": slots.streams * slots.length,
         "--parallel": slots.streams,
-        "--batch-size": slots.tokens_per_turn,
-        "--ubatch-size": CHUNK,
-        "--threads": threads,
-        "--threads-batch": threads,
-        "--n-gpu-layers": _ALL_LAYERS if load.gpu_layers is None else load.gpu_layers,
-        "--cache-type-k": _CACHE_TYPES[load.kv],
-        "--cache-type-v": _CACHE_TYPES[load.kv],
+        "--batch-size": max(slots.tokens_per_turn, load.chunk or 0),
+        **speed_flags(load, threads),
         # A prompt goes to the slot that holds its start, however short that is.
         "--slot-prompt-similarity": "0.000001",
         # We render the model's template ourselves, so the server must not fail on it.
@@ -94,10 +88,6 @@ def arguments(model: Path, load: Load, threads: int, slots: Slots) -> list[str]:
         # The lowest level that tells where the layers went. The next logs every token.
         "--verbosity": 4,
     }
-    if load.gpu_split:
-        flags["--tensor-split"] = ",".join(map(str, load.gpu_split))
-    if load.gpu_layers == 0:
-        flags["--device"] = "none"  # Otherwise a GPU still takes long prompts.
     return [str(word) for pair in flags.items() for word in pair]
 
 

@@ -10,14 +10,30 @@ import llama_cpp as lib
 
 from gputop_llm.core.commands import KvPrecision, Load
 from gputop_llm.core.errors import BadInput, Problem
-from gputop_llm.engines.llamacpp import log
+from gputop_llm.core.tuning.llama_flags import ALL_LAYERS, USUAL_CHUNK
+from gputop_llm.engines.llamacpp import ggml, log
+from gputop_llm.engines.llamacpp.settings import check_settings
 from gputop_llm.engines.process.failures import OUT_OF_RAM, OUT_OF_VRAM, mentions_vram
 from gputop_llm.models.storage import Report
 
-CHUNK = 512
+CHUNK = USUAL_CHUNK
 _GGML_TYPES: dict[KvPrecision, int] = {"f16": 1, "q8": 8, "q4": 2}
-_ALL_LAYERS = 9999
+_FLASH_TYPES = {"auto": -1, "off": 0, "on": 1}
+# The tensors that llama.cpp's own --n-cpu-moe moves.
+_EXPERTS = r"\.ffn_(up|down|gate|gate_up)_(ch|)exps"
+_MOST_LISTED_LAYERS = 1024
 _NO_MEMORY = re.compile(r"(failed|unable) to allocate|bad_alloc")
+
+
+class _Override(ctypes.Structure):
+    _fields_ = (("pattern", ctypes.c_char_p), ("buffer_type", ctypes.c_void_p))
+
+
+def _experts_in_ram(layers: int) -> Any:
+    """A list of overrides, which ends with an empty one."""
+    numbers = r"\d+" if layers > _MOST_LISTED_LAYERS else "|".join(map(str, range(layers)))
+    in_ram = ggml.call("backend_cpu_buffer_type", ctypes.c_void_p)
+    return (_Override * 2)(_Override(rf"^blk\.({numbers}){_EXPERTS}".encode(), in_ram))
 
 
 def _failure(captured: log.Captured, otherwise: str) -> Problem:
@@ -29,6 +45,7 @@ def _failure(captured: log.Captured, otherwise: str) -> Problem:
 
 def open_model(path: Path, load: Load, report: Report) -> tuple[Any, list[str]]:
     """The model, and the log of its loading."""
+    check_settings(load)
     lib.llama_backend_init()
 
     def progress(fraction: float, _: object) -> bool:
@@ -36,11 +53,14 @@ def open_model(path: Path, load: Load, report: Report) -> tuple[Any, list[str]]:
         return True
 
     options = lib.llama_model_default_params()
-    options.n_gpu_layers = _ALL_LAYERS if load.gpu_layers is None else load.gpu_layers
+    options.n_gpu_layers = ALL_LAYERS if load.gpu_layers is None else load.gpu_layers
     options.progress_callback = lib.llama_progress_callback(progress)
     if load.gpu_split:
         devices = lib.llama_max_devices()
         options.tensor_split = (ctypes.c_float * devices)(*load.gpu_split[:devices])
+    overrides = _experts_in_ram(load.cpu_moe) if load.cpu_moe else None
+    if overrides:
+        options.tensor_buft_overrides = ctypes.addressof(overrides)
     report("Loading weights")
     with log.capture() as captured:
         model = lib.llama_model_load_from_file(os.fsencode(path), options)
@@ -53,11 +73,18 @@ def open_model(path: Path, load: Load, report: Report) -> tuple[Any, list[str]]:
     return model, captured.lines
 
 
-def open_context(model: Any, tokens: int, threads: int, kv: KvPrecision, streams: int = 1) -> Any:
+def open_context(
+    model: Any, tokens: int, threads: int, kv: KvPrecision, streams: int = 1, load: Load | None = None
+) -> Any:
+    """`load` gives the chunk, the threads for prompts and flash attention."""
+    load = load or Load("")
+    check_settings(load, streams)
     options = lib.llama_context_default_params()
     options.n_ctx, options.n_seq_max = tokens * streams, streams
-    options.n_batch = options.n_ubatch = CHUNK
-    options.n_threads = options.n_threads_batch = threads
+    options.n_ubatch = load.chunk or CHUNK
+    options.n_batch = max(CHUNK, options.n_ubatch)  # llama.cpp cuts a longer call into passes itself.
+    options.n_threads, options.n_threads_batch = threads, load.prefill_threads or threads
+    options.flash_attn_type = _FLASH_TYPES[load.flash_attn]
     options.type_k = options.type_v = _GGML_TYPES[kv]
     with log.capture() as captured:
         context = lib.llama_init_from_model(model, options)
