@@ -104,7 +104,7 @@ class Dashboard:
         self._process.suspend()
 
     def _finished_rate(self) -> float:
-        row = re.compile(rf"^│ +{self._runs} \S.* ([\d,.]+) [MCO?] +\S+%", re.MULTILINE)
+        row = re.compile(rf"^│ +{self._runs} \S.* ([\d,.]+) [MCO=?] +\S+%", re.MULTILINE)
         self._terminal.wait_for(row.search)
         return float(row.findall(self._terminal.text)[0].replace(",", ""))
 
