@@ -10,7 +10,7 @@ from gputop_llm.reports.formats import Json
 
 def evidence_json(phase: Phase) -> Json:
     return {
-        "tied_with": phase.verdict.tie and phase.verdict.tie[1],
+        "tied_with": phase.verdict.tied_with,
         "overruled": phase.verdict.overruled,
         "roofs_disturbed": phase.demand and phase.demand.disturbed,
         "core_wait": phase.conditions.core_wait,

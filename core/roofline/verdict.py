@@ -80,9 +80,13 @@ class Verdict(Struct, frozen=True):
     memory_fraction: float | None = None
     compute_fraction: float | None = None
     tie: tuple[Bound, Bound] | None = None
-    """Two limits that the evidence cannot tell apart. `bound` is the first, whichever is ahead."""
+    """Two limits that the evidence cannot tell apart. Their order is fixed; `bound` is the one ahead."""
     overruled: Bound | None = None
     """What counting alone says, if the probe says otherwise."""
+
+    @property
+    def tied_with(self) -> Bound | None:
+        return next((limit for limit in self.tie or () if limit != self.bound), None)
 
     @property
     def ceiling_fraction(self) -> float | None:
@@ -95,23 +99,17 @@ def label(bound: Bound) -> str:
     return "unknown" if bound == "unknown" else f"{bound}-bound"
 
 
-def from_fractions(evidence: Evidence, memory: float, compute: float | None, dense: bool = False) -> Verdict:
-    """Without a compute fraction, the work must be known to be too sparse for that roof to bind.
-
-    A tie names compute first if the work is `dense`, and otherwise memory, so no timing can flip it.
-    """
+def from_fractions(evidence: Evidence, memory: float, compute: float | None) -> Verdict:
+    """Without a compute fraction, the work must be known to be too sparse for that roof to bind."""
     arithmetic = compute or 0
     nearness = max(memory / NEAR_MEMORY, arithmetic / NEAR_COMPUTE)
-    if nearness < 1 / _TIE_WITH_OVERHEAD:
-        return Verdict("overhead", evidence, memory, compute)
     roof: Bound = "memory" if memory >= arithmetic else "compute"
     tie: tuple[Bound, Bound] | None = None
-    if max(memory, arithmetic) < TIE * min(memory, arithmetic):
-        tie = ("compute", "memory") if dense else ("memory", "compute")
-        roof = tie[0]
-    if nearness < _TIE_WITH_OVERHEAD:
+    if 1 / _TIE_WITH_OVERHEAD <= nearness < _TIE_WITH_OVERHEAD:
         tie = (roof, "overhead")
-    return Verdict(roof, evidence, memory, compute, tie)
+    elif nearness >= 1 and max(memory, arithmetic) < TIE * min(memory, arithmetic):
+        tie = ("memory", "compute")
+    return Verdict(roof if nearness >= 1 else "overhead", evidence, memory, compute, tie)
 
 
 def _usable(fraction: float | None) -> float | None:
@@ -126,7 +124,7 @@ def from_counting(demand: Demand | None, seconds: float | None) -> Verdict:
     if memory is None:
         return Verdict(compute_fraction=compute)
     if compute is not None:
-        return from_fractions("counted", memory, compute, (demand.intensity or 0) >= LOWEST_RIDGE)
+        return from_fractions("counted", memory, compute)
     if demand.intensity is not None and demand.intensity <= LOWEST_RIDGE * NEAR_COMPUTE / NEAR_MEMORY:
         return from_fractions("counted", memory, None)
     return Verdict(memory_fraction=memory)
@@ -161,8 +159,10 @@ class SteadyVerdict:
         self._last_agreed = 0.0
 
     def update(self, t: float, verdict: Verdict) -> None:
-        agrees = (verdict.bound, verdict.tie) == (self._held.bound, self._held.tie)
-        if agrees or self._held.bound == "unknown" or t - self._last_agreed >= LABEL_HOLD_S:
+        agrees = (verdict.tie or verdict.bound) == (self._held.tie or self._held.bound)
+        if agrees:
+            self._last_agreed = t
+        elif self._held.bound == "unknown" or t - self._last_agreed >= LABEL_HOLD_S:
             self._held, self._last_agreed = verdict, t
 
     def steadied(self, verdict: Verdict) -> Verdict:

@@ -221,7 +221,9 @@ def explain(run: Run) -> list[Section]:
     )
     reading = [
         ("rule", f"{rule} Fractions within {TIE}x of each other are a tie."),
-        ("probe", f"It outranks them: two tokens at {SECOND_TOKEN_FULL_PRICE}x one mean arithmetic binds."),
         ("~", "marks a gain estimated from the probe or the roofs, not measured."),
     ]
+    if run.decode.verdict.evidence == "probe":
+        price = f"{SECOND_TOKEN_FULL_PRICE}x one"
+        reading.append(("probe", f"It outranks the fractions: if two tokens take {price}, arithmetic binds."))
     return [_phase(run, run.decode), _phase(run, run.prefill), _roofs(run.model), ("Reading this", reading)]

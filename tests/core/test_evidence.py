@@ -107,10 +107,10 @@ def test_a_cpu_gets_no_figure_for_a_gain_without_evidence(probe, core_wait):
     ("memory", "compute", "bound", "tie"),
     [
         (0.18, 0.17, "memory", ("memory", "compute")),
-        (0.17, 0.18, "memory", ("memory", "compute")),
+        (0.17, 0.18, "compute", ("memory", "compute")),
         (0.17, 0.25, "compute", None),
         (0.30, 0.17, "memory", None),
-        (0.24, 0.01, "memory", ("memory", "overhead")),
+        (0.24, 0.01, "overhead", ("memory", "overhead")),
         (0.26, 0.01, "memory", ("memory", "overhead")),
         (0.20, 0.01, "overhead", None),
     ],
@@ -120,17 +120,15 @@ def test_a_near_tie_does_not_flip(memory, compute, bound, tie):
     assert (verdict.bound, verdict.tie, verdict.ceiling_fraction) == (bound, tie, max(memory, compute))
 
 
-def test_dense_work_ties_with_compute_first():
-    ties = {from_fractions("counted", *pair, dense=True).tie for pair in ((0.31, 0.33), (0.33, 0.31))}
-    assert ties == {("compute", "memory")}
-
-
 def test_a_tie_is_shown_as_one():
-    for info in (on_cpu(roofs=Roofs(measured=Rates(420e9, 440e9))), on_cpu(StepProbe(0.2, 0.365, 0.5))):
+    counted = [on_cpu(roofs=Roofs(measured=Rates(420e9, compute))) for compute in (440e9, 400e9)]
+    behind = []
+    for info in (*counted, on_cpu(StepProbe(0.2, 0.365, 0.5))):
         snapshot = finished(info).snapshot()
         assert "MEMORY/COMPUTE TIE" in text(snapshot.run) and "too close to call" in text(snapshot.run)
         assert "MEMORY/COMPUTE TIE" in draw_verdict.decode(snapshot, 76, 6).title.plain
-        assert run_json(snapshot, snapshot.run, False, False)["decode"]["tied_with"] == "compute"
+        behind.append(run_json(snapshot, snapshot.run, False, False)["decode"]["tied_with"])
+    assert behind == ["compute", "memory", "compute"]
 
 
 def test_disturbed_roofs_are_marked_and_rank_below_counters():

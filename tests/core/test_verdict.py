@@ -114,7 +114,7 @@ def test_the_live_label_does_not_flicker_at_a_threshold():
     scene, labels, raw = Scene(model()), [], set()
     scene.start(tokens=8)
     for turn in range(30):
-        scene.decode(*((15, 50.5) if turn == 0 else (30, 48.5) if turn % 2 else (30, 50.5)))
+        scene.decode(*((15, 55.5) if turn == 0 else (30, 53.5) if turn % 2 else (30, 55.5)))
         decode = scene.snapshot().run.decode
         labels.append(decode.verdict.bound)
         raw.add(from_counting(decode.demand, decode.seconds).bound)

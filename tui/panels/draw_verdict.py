@@ -58,7 +58,8 @@ def message(snapshot: Snapshot, width: int, height: int) -> Drawing:
 
 
 def verdict_badge(verdict: Verdict) -> Text:
-    return Text(f" {verdict_label(verdict).upper()} ", look.badge(verdict.bound).style)
+    colour = verdict.tie[0] if verdict.tie else verdict.bound
+    return Text(f" {verdict_label(verdict).upper()} ", look.badge(colour).style)
 
 
 def _title(phase: Phase) -> Text:
