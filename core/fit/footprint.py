@@ -17,7 +17,7 @@ MOST_CARDS = 64
 _LONGEST_CONTEXT = 2**24
 _EXLLAMA_CHUNK = 2048
 
-FitEngine = Literal["llamacpp", "llamacpp-no-fa", "llamacpp-2024", "exllamav2"]
+FitEngine = Literal["llamacpp", "llamacpp-no-fa", "llamacpp-2024", "exllamav2", "vllm", "sglang"]
 
 
 class Job(Struct, frozen=True):
