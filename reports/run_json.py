@@ -161,7 +161,7 @@ def run_json(snapshot: Snapshot, run: Run | None, interrupted: bool, explained: 
         "decode": _phase(run, run.decode if run else Phase("decode")),
         "time_per_token": spread
         and {key: getattr(spread, key) for key in ("median_s", "p99_s", "worst_s", "stalls")},
-        "speculation": run and speculation_json(run.speculation),
+        "speculation": run and speculation_json(run.speculation, run.model.draft),
         "peak_memory_bytes": run and run.peak_memory_bytes,
         "torch_peak_bytes": run.torch_peak_bytes if run and run.torch_peak_bytes else failure_peak,
         "devices": [_device(place, snapshot) for place in model.placements] if model else [],

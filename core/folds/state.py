@@ -182,7 +182,7 @@ class State:
         run, turns = self._last_run, tuple(self._turns)
         if self._tally:
             run = self._tally.view()
-            turns = (*turns[:-1], Turn(run.prompt, run.answer, run.reasoning))
+            turns = (*turns[:-1], run.turn)
         return Snapshot(
             status=self.status,
             requested=self._requested,
@@ -252,7 +252,7 @@ class State:
         if self._tally is None:
             return
         run = self._tally.view(reason)
-        self._turns[-1] = Turn(run.prompt, run.answer, run.reasoning)
+        self._turns[-1] = run.turn
         if self._runs and (last := self._runs[-1]).spread:
             # Only the latest run's is ever drawn, and a hundred would be most of the dashboard's memory.
             self._runs[-1] = replace(last, spread=replace(last.spread, timeline=()))
