@@ -17,6 +17,8 @@ class Located(NamedTuple):
     """None for a GGUF file."""
     quant: str | None
     """A GGUF quantization still to be made from it."""
+    draft: "Located | None" = None
+    """The model that drafts for it."""
 
 
 def locate(spec: LocalSpec | HubSpec, report: Report, vet: Vet) -> Located:
