@@ -1,6 +1,9 @@
 """Failures that are shown as one message, never as a traceback."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from gputop_llm.core.ram_layout import RamLayout
 
 
 class Problem(Exception):
@@ -36,6 +39,7 @@ class Interrupted(KeyboardInterrupt):
 class NoRoom(Problem):
     """The estimator says that a model will not fit; `context` is the longest that would."""
 
-    def __init__(self, message: str, context: int | None) -> None:
+    def __init__(self, message: str, context: int | None, layout: "RamLayout | None" = None) -> None:
+        """`layout` would fit at the context asked for, with part of the model in RAM."""
         super().__init__(message)
-        self.context = context
+        self.context, self.layout = context, layout

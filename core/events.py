@@ -11,6 +11,7 @@ from gputop_llm.core.commands import Load
 from gputop_llm.core.fleet import FleetGpu
 from gputop_llm.core.model import ModelInfo
 from gputop_llm.core.quality import Quality, TokenDiff
+from gputop_llm.core.ram_layout import RamLayout
 from gputop_llm.core.readings import Gpu, Host
 from gputop_llm.core.speculation import Speculation
 from gputop_llm.core.sweep import Cell, Count, Limits
@@ -86,6 +87,7 @@ class Failed(Stamped, frozen=True):
     """Up to the failure; or, if the worker ended without a word, up to its last load, run or cell."""
     in_parent: bool = False
     """An exception in the program itself, not in a worker."""
+    fitting_layout: RamLayout | None = None
 
 
 class Cleared(Stamped, frozen=True):
