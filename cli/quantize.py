@@ -1,10 +1,12 @@
 """`gputop-llm quantize`: a quantization written to a new path, to prepare a demo beforehand."""
 
 import argparse
+import os
 import sys
 
 from gputop_llm.cli.output import EXIT_INTERRUPTED, StatusLine, print_json, say
 from gputop_llm.cli.parser import Parser, add_json, argument_type
+from gputop_llm.core.commands import CONVERTER_VARIABLE
 from gputop_llm.core.events import Progress
 from gputop_llm.core.text import one_line
 from gputop_llm.core.units import decimal
@@ -34,6 +36,7 @@ def arguments() -> Parser:
         "--quant", required=True, metavar="NAME", help="EXL2 bits such as 4.0bpw, or a GGUF type such as Q4_0"
     )
     add("--out", required=True, metavar="PATH", help="the new folder (EXL2) or file (GGUF); never replaced")
+    add("--converter", metavar="PATH", help="llama.cpp's source, for its converter (default: from PATH)")
     add_json(parser)
     return parser
 
@@ -42,6 +45,8 @@ def main(args: argparse.Namespace) -> int:
     from gputop_llm.engines.process import lifetime
     from gputop_llm.engines.quantizing import quantize_model
 
+    if args.converter:
+        os.environ[CONVERTER_VARIABLE] = args.converter
     status = StatusLine()
 
     def report(

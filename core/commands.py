@@ -16,6 +16,7 @@ FlashAttention = Literal["auto", "on", "off"]
 
 KV_ELEMENT_BYTES: dict[KvPrecision, float] = {"f16": 2, "q8": 34 / 32, "q4": 18 / 32}
 KEY_VARIABLE = "GPUTOP_LLM_API_KEY"
+CONVERTER_VARIABLE = "GPUTOP_LLM_CONVERTER"
 
 
 class ServerOptions(Struct, frozen=True, omit_defaults=True):
@@ -53,6 +54,8 @@ class Load(Struct, frozen=True, tag=True):
     """The user asked, with --install, for a missing engine to be installed into this environment."""
     fallback: str | None = None
     """For a default model: what to load instead if the hub or its engine cannot provide it."""
+    converter: str | None = None
+    """llama.cpp's convert_hf_to_gguf.py, or its folder; None looks on PATH."""
     check_only: bool = False
     """Load nothing and download no weights: answer with Checked, or fail as the load would."""
     prefill_threads: int | None = None

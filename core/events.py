@@ -201,6 +201,8 @@ class RaceStarted(Stamped, frozen=True):
     prompt: str
     labels: tuple[str, ...]
     max_tokens: int
+    max_kl: float | None = None
+    """The most damage of a lane that may be recommended; None is "slight"."""
 
 
 class LaneStarted(Stamped, frozen=True):

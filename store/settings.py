@@ -10,7 +10,7 @@ VERSION = 1
 NAMES = (
     "ascii", "no_color", "light", "low_bandwidth", "interval", "threads", "context", "max_tokens",
     "measure_roofs", "api_key_file", "auth_file", "ca_file", "timeout", "no_text", "electricity", "years",
-    "blocks", "read_only",
+    "blocks", "read_only", "converter",
 )  # fmt: skip
 _MOST_CHARACTERS = 2**16
 

@@ -166,6 +166,10 @@ class Loading(ServerAccess):
         int,
         Flag(values.cpu_moe, "N", "keep the experts of the first N layers in RAM", _LOADING, short="-ncmoe"),
     ] = 0
+    converter: Annotated[
+        FileName | None,
+        Flag(file_name, "PATH", "llama.cpp's source, for its converter (default: from PATH)", _LOADING),
+    ] = None
     bandwidth: Annotated[
         float | None,
         Flag(values.large_figure(0.001, 10**6), "GB_S", "override each device's memory roof", _ROOFS),
@@ -203,6 +207,7 @@ class Loading(ServerAccess):
             measure=self.measure_roofs,
             server=self.server_options(),
             install=self.install,
+            converter=optional_name(self.converter),
         )
 
 
