@@ -62,10 +62,15 @@ class Part:
         layers: Iterable[int] | None = None,
         head: bool = True,
         kv_element_bytes: float = 2,
+        without_experts: Iterable[int] = (),
+        only_experts: Iterable[int] = (),
     ) -> None:
+        """The last two are a Placement's: layers whose routed experts are elsewhere, and the reverse."""
+        layers = None if layers is None else tuple(layers)
         chosen = shape.layers if layers is None else [shape.layers[index] for index in layers]
         self._dense = total(layer.dense for layer in chosen)
-        self._routed = total(layer.routed for layer in chosen)
+        routed = {*(range(len(shape.layers)) if layers is None else layers), *only_experts}
+        self._routed = total(shape.layers[index].routed for index in routed - set(without_experts))
         self._head = shape.head if head else Weights()
         self._expert_share = shape.expert_share
         self._attention = Counter(layer.attention for layer in chosen if layer.attention)
