@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from gputop_llm.core import events as ev
 from gputop_llm.core.fit.calibration import Measurement
+from gputop_llm.core.fit.structure import Structure
 from gputop_llm.core.folds.bench_row import Row, RowTally
 from gputop_llm.core.folds.peaks import VramPeaks
 from gputop_llm.core.model import ModelInfo
@@ -159,6 +160,8 @@ def measurements(bench: BenchSnapshot) -> list[Measurement]:
                 decode_tok_s=decode.tok_s,
                 prompt=prefill.demand.work,
                 prompt_tokens=prefill.tokens,
+                structure=Structure.of(model.shape),
+                chunk=model.prefill_chunk,
                 prefill_tok_s=prefill.tok_s if (row.prefill.total.spread or 0) <= _NOISY else None,
                 repeats=row.repeats,
             )

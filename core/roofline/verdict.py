@@ -179,9 +179,10 @@ class Roofline:
         # Devices of one stage work at once, so their roofs add; stages take turns, so their times add.
         stages = [model.placements] if model.tensor_parallel else [(place,) for place in model.placements]
         self._stages = [
-            (Part(shape, stage[0].layers, stage[0].head, traffic), stage)
+            (Part(shape, first.layers, first.head, traffic, first.without_experts, first.only_experts), stage)
             for stage in stages
-            if shape and stage
+            for first in stage[:1]
+            if shape
         ]
 
     def decode(self, context: float, steps: int = 1, batch: int = 1, positions: float = 1) -> Demand | None:

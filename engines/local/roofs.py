@@ -84,6 +84,9 @@ def with_roofs(
     def complete(place: Placement) -> Placement:
         if place.device == CPU:
             roofs = _cpu_roofs(info.threads or 1, load, report)
+            if info.prefill_threads:  # Arithmetic binds passes over several tokens, which run on these.
+                compute = _cpu_roofs(info.prefill_threads, load, report).measured.compute
+                roofs = replace(roofs, measured=replace(roofs.measured, compute=compute))
             return replace(place, roofs=roofs if info.gpus else replace(roofs, given=load.roofs))
         gpu = find_gpu(place.device, gpus)
         uuid, name = (gpu.uuid or place.device, gpu.short_name) if gpu else (place.device, place.name)

@@ -34,7 +34,9 @@ def probe_key(info: ModelInfo) -> str | None:
         return None
     model = f"{info.name} {info.format}, {info.shape.multiplied.bytes} B, KV {info.kv_element_bytes}"
     engine = f"{info.engine} {info.engine_version}, {info.attention}, parallel {info.tensor_parallel}"
-    return "; ".join([model, engine, *setups])
+    in_ram = [f"experts of {len(p.only_experts)} layers in RAM" for p in info.placements if p.only_experts]
+    threads = [f"{info.prefill_threads} prefill threads"] if info.prefill_threads else []
+    return "; ".join([model, engine, *setups, *in_ram, *threads])
 
 
 def _on_cpu(info: ModelInfo) -> bool:

@@ -18,7 +18,7 @@ _PROBE_OUTRUN = 1.2
 
 def check_roofs(info: ModelInfo, demand: Demand | None, seconds: float) -> None:
     """Tell the cache if this work passed a measured roof."""
-    if demand is None or seconds <= 0 or demand.roofs != "measured":
+    if demand is None or seconds <= 0 or demand.roofs != "measured" or info.prefill_threads:
         return
     memory, compute = ((least or 0) / seconds for least in (demand.memory_s, demand.compute_s))
     if max(memory, compute) <= 1:
@@ -53,10 +53,12 @@ def watched_run(info: ModelInfo, steps: Iterable[ev.Event]) -> Iterator[ev.Event
     wait = _start_watch(info)
     prefilled: ev.Prefilled | None = None
     first_t = last_t = 0.0
-    tokens = 0
+    tokens, was_drafted = 0, False
     for step in steps:
         if isinstance(step, ev.Token):
             first_t, last_t, tokens = first_t if tokens else step.t, step.t, tokens + 1
+        elif isinstance(step, ev.Speculated):
+            was_drafted = True
         elif isinstance(step, ev.Prefilled):
             step = prefilled = replace(step, core_wait=_share(wait))
             wait = _start_watch(info)
@@ -65,7 +67,8 @@ def watched_run(info: ModelInfo, steps: Iterable[ev.Event]) -> Iterator[ev.Event
             if prefilled.tokens:
                 demand = Roofline(info).prefill(prefilled.tokens, prefilled.cached)
                 check_roofs(info, demand, prefilled.seconds)
-            if tokens > 1:
+            # Drafted tokens outrun the roofs by design.
+            if tokens > 1 and not was_drafted:
                 _check_decode(info, prefilled.tokens + prefilled.cached, tokens - 1, last_t - first_t)
         yield step
 
