@@ -20,13 +20,19 @@ def _visible_devices() -> list[str]:
     return [name.strip() for name in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",") if name.strip()]
 
 
-def free_vram(gpus: tuple[Gpu, ...]) -> list[int]:
-    """Of the cards that CUDA may use. Empty where that cannot be told, as under MIG."""
+def visible_cards(gpus: tuple[Gpu, ...]) -> list[Gpu]:
+    """The cards that CUDA may use."""
     cards = [gpu for gpu in gpus if gpu.mig_slice is None and not gpu.fault]
     if visible := _visible_devices():
         cards = [
             gpu for gpu in cards if str(gpu.index) in visible or (gpu.uuid or "").startswith(tuple(visible))
         ]
+    return cards
+
+
+def free_vram(gpus: tuple[Gpu, ...]) -> list[int]:
+    """Of the cards that CUDA may use. Empty where that cannot be told, as under MIG."""
+    cards = visible_cards(gpus)
     if any(gpu.mig_enabled or gpu.memory_total_bytes is None for gpu in cards):
         return []
     return [(gpu.memory_total_bytes or 0) - (gpu.memory_used_bytes or 0) for gpu in cards]

@@ -4,14 +4,14 @@ import os
 
 from msgspec.structs import replace
 
-from gputop_llm.core.fit.cards import Card
+from gputop_llm.core.fit.cards import Card, Unit
 from gputop_llm.core.readings import Gpu
 from gputop_llm.sensors.catalogue import card_named, find_card
 from gputop_llm.sensors.host import cpu_name
 from gputop_llm.sensors.machine_gpus import MachineGpus
 
 
-def _as_card(gpu: Gpu, total: int) -> Card:
+def as_card(gpu: Gpu, total: int) -> Card:
     if gpu.vendor == "NVIDIA":
         unlisted = Card(gpu.short_name, total, gpu.nominal.bandwidth, tdp_w=gpu.power_limit_w)
         return replace(find_card(gpu.name, total) or unlisted, reported_bytes=total)
@@ -26,13 +26,30 @@ def _as_card(gpu: Gpu, total: int) -> Card:
     return replace(card, reported_bytes=card.usable_bytes if gpu.vendor == "Apple" else total)
 
 
+def _free_bytes(reading: Gpu) -> int | None:
+    total, used = reading.memory_total_bytes, reading.memory_used_bytes
+    if total is None or used is None or reading.fault or reading.mig_enabled or reading.unified_memory:
+        return None
+    return max(0, total - used)
+
+
 def own_cards() -> dict[str, Card]:
-    """This machine's devices, by the name under which their measurements are stored. The CPU comes last."""
-    cards = {}
+    """This machine's kinds of device, by the name under which their measurements are stored.
+
+    Each lists its units, with what is free on them now. The CPU comes last.
+    """
     with MachineGpus() as machine:
-        for gpu in machine.identities():
-            if gpu.memory_total_bytes:
-                cards[gpu.short_name] = _as_card(gpu, gpu.memory_total_bytes)
+        gpus = machine.identities()
+        free = {gpu.index: _free_bytes(gpu) for gpu in machine.read() if gpu.mig_slice is None}
+    cards: dict[str, Card] = {}
+    for gpu in gpus:
+        if not gpu.memory_total_bytes:
+            continue
+        card, name = as_card(gpu, gpu.memory_total_bytes), gpu.short_name
+        if name in cards and cards[name].name != card.name:
+            name = card.name  # The driver has one name for cards that differ only in memory.
+        kind = cards.get(name, card)
+        cards[name] = replace(kind, units=(*kind.units, Unit(gpu.index, free.get(gpu.index))))
     ram = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     return cards | {
         cpu_name(): Card("CPU", ram, None, nvml_name=cpu_name(), vendor="", memory="RAM", reported_bytes=ram)

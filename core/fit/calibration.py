@@ -7,7 +7,8 @@ from typing import Annotated, NamedTuple
 from msgspec import Meta, Struct
 
 from gputop_llm.core.fit.cards import Card
-from gputop_llm.core.fit.estimate import Constants, decode_terms, prefill_terms, weighted
+from gputop_llm.core.fit.estimate import CHUNK, Constants, decode_terms, weighted
+from gputop_llm.core.fit.structure import Prompt, Structure, fixed_s, prefill_s
 from gputop_llm.core.roofline.work import Work
 
 # Runs tell the two constants apart only if their bytes per layer differ by this much.
@@ -34,6 +35,9 @@ class Measurement(Struct, frozen=True):
     prefill_tok_s: Positive | None
     repeats: Annotated[int, Meta(ge=1)] | None = None
     """None in a file of the first release."""
+    structure: Structure | None = None
+    """None in an older file, whose model then counts as dense."""
+    chunk: Annotated[int, Meta(ge=1)] = CHUNK
 
 
 class Calibration(NamedTuple):
@@ -47,9 +51,8 @@ class Calibration(NamedTuple):
 
 def _time_shares(run: Measurement, constants: Constants, card: Card, bandwidth: float) -> tuple[float, float]:
     """The predicted streaming and fixed times, as shares of the measured time so that runs count alike."""
-    terms = decode_terms(run.step, 1, run.layers, card, bandwidth)
-    fixed = constants.decode.layer_us * terms.layer_us
-    streaming = weighted(constants.decode, terms) - fixed
+    fixed = fixed_s(run.structure or Structure(run.layers), constants)
+    streaming = weighted(constants.decode, decode_terms(run.step, 1, 0, card, bandwidth))
     return streaming * run.decode_tok_s, fixed * run.decode_tok_s
 
 
@@ -60,8 +63,9 @@ def _prefill_factor(
     factors = []
     for run in runs:
         if run.prefill_tok_s and run.prompt_tokens >= _SHORTEST_PROMPT:
-            terms = prefill_terms(run.prompt, run.prompt_tokens, run.layers, run.bits, True, card, bandwidth)
-            predicted_s = weighted(constants.prefill_for(run.bits), terms)
+            prompt = Prompt(run.prompt, run.prompt_tokens, run.bits, chunk=run.chunk)
+            structure = run.structure or Structure(run.layers)
+            predicted_s = prefill_s(prompt, structure, constants, card, bandwidth)
             factors.append(run.prompt_tokens / run.prefill_tok_s / predicted_s)
     return statistics.median(factors) if factors else None
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from difflib import get_close_matches
+from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -14,6 +15,13 @@ _BRANDS = re.compile("nvidia|geforce|tesla|radeon|amd|instinct|apple|generation|
 # Each of these makes another card, so a name without it never means the card with it.
 _QUALIFIERS = {"ti", "super", "max", "ultra", "s", "xt", "xtx"}
 _ALIASES = {"dgxspark": "gb10"}
+
+
+class Unit(NamedTuple):
+    """One of this machine's cards."""
+
+    number: int
+    free_bytes: int | None
 
 
 class Card(Struct, frozen=True):
@@ -42,6 +50,10 @@ class Card(Struct, frozen=True):
     hourly_usd: float | None = None
     reported_bytes: float | None = None
     """For one of this machine's own: the memory that its driver reports."""
+    units: tuple[Unit, ...] = ()
+    """This machine's cards of the kind."""
+    members: "tuple[Card, ...]" = ()
+    """For a set of mixed kinds: every card in it. The figures above are then those of its mean card."""
 
     @property
     def rates(self) -> Rates:
@@ -63,6 +75,8 @@ class Card(Struct, frozen=True):
     @property
     def usable_bytes(self) -> float:
         """ECC takes a sixteenth of GDDR; macOS lets the GPU wire three quarters of its memory."""
+        if self.members:
+            return sum(card.usable_bytes for card in self.members) / len(self.members)
         share = {"GDDR+ECC": 15 / 16, "HBM": 0.995, "unified": 0.75 if self.vendor == "Apple" else 0.9}
         return self.reported_bytes or self.memory_bytes * share.get(self.memory, 1)
 

@@ -37,6 +37,28 @@ class Prefill(NamedTuple):
     layer_us: float = 0
 
 
+class Extras(NamedTuple):
+    """What experts and recurrent layers add: the first two to a decode step, the others to a prefill."""
+
+    router_us: float = 0
+    """Per layer with experts: the kernels that pick them and sum their outputs."""
+    recurrent_us: float = 0
+    padding_tokens: float = 0
+    """An expert gets few tokens but is multiplied in whole tiles, as if it had this many more."""
+    routing_flops: float = 0
+    """Sorting, gathering and summing, per token and layer with experts, as FLOPs of the ordinary cores."""
+    scan_flops: float = 0
+    """Updating the recurrent state token by token, per byte of it."""
+
+
+class Offloading(NamedTuple):
+    handover_us: float = 0
+    """A step's passing to the CPU and back."""
+    copied_share: float = 1
+    """Of the experts in RAM that even routing would pick, the share that a chunk copies to the GPU."""
+    decode_range: float = 1
+
+
 class Constants(NamedTuple):
     decode: Decode
     packed_prefill: Prefill
@@ -45,6 +67,9 @@ class Constants(NamedTuple):
     hbm_decode_range: float
     prefill_range: float
     """A range runs from the prediction divided by this to the prediction times it."""
+    extras: Extras = Extras()
+    extras_decode_range: float = 1
+    extras_prefill_range: float = 1
 
     def prefill_for(self, bits: float) -> Prefill:
         return self.packed_prefill if bits < 15 else self.plain_prefill
@@ -54,36 +79,36 @@ def weighted(constants: Sequence[float], terms: Sequence[float]) -> float:
     return sum(constant * term for constant, term in zip(constants, terms, strict=True))
 
 
-def _fp32(card: Card, bandwidth: float) -> float:
+def fp32_rate(card: Card, bandwidth: float) -> float:
     return card.fp32 or (card.fp16 / _USUAL_FP16_PER_FP32 if card.fp16 else bandwidth * _USUAL_FP32_PER_BYTE)
 
 
-def decode_terms(step: Work, batch: int, layers: int, card: Card, bandwidth: float) -> Decode:
+def decode_terms(step: Work, batch: int, layers: float, card: Card, bandwidth: float) -> Decode:
     """One step's terms. Further streams' arithmetic moves to the tensor cores, and is the caller's."""
     weights = step.weight_bytes / bandwidth
-    arithmetic = step.flops / batch / _fp32(card, bandwidth)
+    arithmetic = step.flops / batch / fp32_rate(card, bandwidth)
     return Decode(
         weights, weights * (card.memory == "HBM"), step.kv_bytes / bandwidth, arithmetic, layers * 1e-6
     )
 
 
 def prefill_terms(
-    work: Work, tokens: int, layers: int, bits: float, flash: bool, card: Card, bandwidth: float
+    work: Work, tokens: int, layers: float, bits: float, flash: bool, card: Card, bandwidth: float
 ) -> Prefill:
-    fp16, packed = card.fp16 or _fp32(card, bandwidth), bits < 15
+    fp16, packed = card.fp16 or fp32_rate(card, bandwidth), bits < 15
     tensor = work.matrix_flops / (max(card.int8 or 0, fp16) if packed else fp16) + work.attention_flops / fp16
     return Prefill(
         tensor,
-        work.matrix_flops / _fp32(card, bandwidth),
+        work.matrix_flops / fp32_rate(card, bandwidth),
         0 if flash else work.attention_flops / bandwidth,
         packed * work.weight_bytes * 16 / bits / bandwidth,
         layers * tokens * 1e-6,
     )
 
 
-def pipeline_gain(tokens: int, cards: int, overlap: float) -> float:
+def pipeline_gain(tokens: int, cards: int, overlap: float, chunk: int = CHUNK) -> float:
     """Under a layer split, the cards can work on successive chunks of a prompt at once."""
-    chunks = math.ceil(tokens / CHUNK)
+    chunks = math.ceil(tokens / chunk)
     return 1 + overlap * (chunks * cards / (chunks + cards - 1) - 1)
 
 

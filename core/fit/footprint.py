@@ -29,6 +29,8 @@ class Job(Struct, frozen=True):
     tensor_parallel: bool = False
     whole_windows: bool = False
     """Whether llama.cpp stores the whole context for windowed layers too, as with `--swa-full`."""
+    chunk: int = CHUNK
+    """The tokens of a prompt that llama.cpp takes in one pass, as set by `-ub`."""
 
     @property
     def flash(self) -> bool:
@@ -55,7 +57,7 @@ class Sizer:
         """Both engines keep the embedding table in RAM, so it counts only where that is the same memory."""
         cells = whole_pages(job.context)
         keeps_all = job.whole_windows or job.engine == "exllamav2"
-        elements = self._part.cached_elements(cells, None if keeps_all else CHUNK)
+        elements = self._part.cached_elements(cells, None if keeps_all else job.chunk)
         return Footprint(
             self._weights + shares_ram * self._shape.lookup.bytes,
             round(job.batch * (elements * KV_ELEMENT_BYTES[job.kv] + self._part.state_bytes)),
@@ -69,7 +71,7 @@ class Sizer:
             return min(cells, _EXLLAMA_CHUNK) * 32 * width
         vocabulary = self._shape.head.matrix_parameters // (width or 1)
         attention = cells * (2 if job.flash else self._shape.heads + 1)
-        return 4 * CHUNK * max(vocabulary + width, attention + 4 * width)
+        return 4 * job.chunk * max(vocabulary + width, attention + 4 * width)
 
     def longest_context(self, job: Job, cards: int, room: float, shares_ram: bool = False) -> int | None:
         """The longest context that fits, up to the model's trained one; None if none fits."""

@@ -1,8 +1,6 @@
 """One model on one choice of cards: whether it fits, how fast it would run, and what that would cost."""
 
-import math
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -10,11 +8,12 @@ from msgspec.structs import replace
 from gputop_llm.core.commands import KV_ELEMENT_BYTES
 from gputop_llm.core.fit import speed_constants as fitted
 from gputop_llm.core.fit.calibration import Calibration, Measurement, calibrate
+from gputop_llm.core.fit.card_sets import free_bytes
 from gputop_llm.core.fit.cards import Card
 from gputop_llm.core.fit.estimate import (
-    CHUNK,
     Constants,
     Decode,
+    Offloading,
     Prefill,
     decode_terms,
     pipeline_gain,
@@ -22,10 +21,23 @@ from gputop_llm.core.fit.estimate import (
     weighted,
 )
 from gputop_llm.core.fit.footprint import Footprint, Job, Sizer
+from gputop_llm.core.fit.offload import Host, Layouts, Offload
+from gputop_llm.core.fit.ranges import (
+    Doubt,
+    Rate,
+    card_doubts,
+    fitted_reaches,
+    job_doubts,
+    ranged_rate,
+    split_doubts,
+)
+from gputop_llm.core.fit.structure import Prompt, Structure, fixed_s, prefill_s
 from gputop_llm.core.model import EXLLAMA_EXPANSION_BYTES
-from gputop_llm.core.roofline.verdict import Bound, Demand, from_counting
-from gputop_llm.core.roofline.work import Part, Work
+from gputop_llm.core.ram_layout import RamLayout
+from gputop_llm.core.roofline.work import Part
 from gputop_llm.core.shape import ModelShape
+
+__all__ = ["Doubt", "Prediction", "Predictor", "Rate", "RunningCosts", "constants_for"]
 
 # Assumed, not fitted: a layer's two exchanges between cards, and the bus that a prompt's activations cross.
 _EXCHANGES_S = {True: 40e-6, False: 100e-6}
@@ -34,24 +46,11 @@ _HOURS_A_YEAR = 8766
 # A CPU has no published fit. These are only the form that its own measurements then scale.
 _CPU = Constants(Decode(1, 0, 1, 0, 10), Prefill(arithmetic=1), Prefill(arithmetic=1), 1.5, 1.5, 1.6)
 _CPU_BANDWIDTH = 50e9
-
-
-class Rate(Struct, frozen=True):
-    """Predicted tokens a second, over all streams."""
-
-    tok_s: float
-    low: float
-    high: float
-    bound: Bound
-
-
-class Doubt(NamedTuple):
-    """Thin evidence: how much further each range reaches, down and up, and why."""
-
-    slower: float
-    faster: float
-    why: str
-    decode: bool = True
+# With more layers than this on each card, the published splits overlap a prompt's chunks far less.
+SHALLOW_LAYERS = 16
+# An overlap of this size could turn a comparison round.
+_DECISIVE_GAIN = 2
+_OFFLOADED_PREFILL = Doubt(1.6, 1.6, "an offloaded prefill rests on one machine's bus", False)
 
 
 class RunningCosts(Struct, frozen=True):
@@ -75,10 +74,25 @@ class Prediction(Struct, frozen=True):
     calibrated_by: int = 0
     notes: tuple[str, ...] = ()
     weight_bytes_per_token: int | None = None
+    offload: Offload | None = None
+    """For a model that does not fit: the fastest way to keep part of it in RAM."""
+    ram_needed: int | None = None
+    """What that would take of RAM, if the host has too little."""
+
+    @property
+    def free_bytes(self) -> int | None:
+        """On this machine's own cards, what no process holds now."""
+        return free_bytes(self.card, self.count)
+
+    @property
+    def fits_now(self) -> bool | None:
+        free = self.free_bytes
+        return None if free is None else self.fits and self.footprint.total <= free
 
     @property
     def label(self) -> str:
-        return f"{self.count}x {self.card.name}" if self.count > 1 else self.card.name
+        is_several_alike = self.count > 1 and not self.card.members
+        return f"{self.count}x {self.card.name}" if is_several_alike else self.card.name
 
     @property
     def ttft_s(self) -> float | None:
@@ -126,121 +140,187 @@ class Predictor:
         part = Part(shape, kv_element_bytes=KV_ELEMENT_BYTES[job.kv] + expands * EXLLAMA_EXPANSION_BYTES)
         self.step = part.decode(1, job.context, job.batch).times(1 / job.context)
         self._token_bytes = round(part.decode(0).weight_bytes)
-        self.prompt = part.prefill(job.context, chunk=CHUNK, batch=job.batch)
+        self.prompt = part.prefill(job.context, chunk=job.chunk, batch=job.batch)
+        self._tokens = job.batch * job.context
+        self._prompt = Prompt(self.prompt, self._tokens, self._bits, job.flash, job.chunk)
+        self.structure, self._layouts = Structure.of(shape), Layouts(shape, job)
 
     def terms(self, card: Card) -> tuple[Decode, Prefill]:
-        job, bandwidth = self._job, card.bandwidth or _CPU_BANDWIDTH
+        """Without what experts and recurrent layers add."""
+        job, layers, bandwidth = self._job, self.structure.layers, card.bandwidth or _CPU_BANDWIDTH
         return (
-            decode_terms(self.step, job.batch, self._layers, card, bandwidth),
-            prefill_terms(
-                self.prompt, job.batch * job.context, self._layers, self._bits, job.flash, card, bandwidth
-            ),
+            decode_terms(self.step, job.batch, layers, card, bandwidth),
+            prefill_terms(self.prompt, self._tokens, layers, self._bits, job.flash, card, bandwidth),
         )
 
+    def is_shallow(self, count: int) -> bool:
+        return self._layers <= SHALLOW_LAYERS * count
+
+    def _gain_of_2024(self, count: int, overlap: float | None = None) -> float:
+        """What a layer split gained on a dense model's prefill in the builds of May 2024."""
+        if overlap is None:
+            overlap = fitted.PIPELINE_OVERLAP if self.is_shallow(count) else fitted.DEEP_PIPELINE_OVERLAP
+        gain = pipeline_gain(self._tokens, count, overlap, self._job.chunk)
+        return gain if self.structure.is_plain and self._job.engine != "exllamav2" else 1
+
+    def _uncredited_gain(self, count: int) -> float:
+        return 1 if self._job.engine == "llamacpp-2024" else self._gain_of_2024(count)
+
     def seconds(
-        self,
-        card: Card,
-        count: int,
-        constants: Constants,
-        scale: Calibration,
-        overlap: float = fitted.PIPELINE_OVERLAP,
+        self, card: Card, count: int, constants: Constants, scale: Calibration, overlap: float | None = None
     ) -> tuple[float, float]:
-        """The predicted times of one decode step and of the whole prefill."""
-        job, (decode, prefill) = self._job, self.terms(card)
-        tokens = job.batch * job.context
-        reading = weighted(constants.prefill_for(self._bits), prefill) * (scale.prefill or 1)
-        fixed = constants.decode.layer_us * decode.layer_us
+        """The predicted times of one decode step and of the whole prefill.
+
+        A layer split is credited with an overlap only for the builds that it was measured on, or if given.
+        """
+        job = self._job
+        if job.tensor_parallel and card.members:
+            card = min(card.members, key=lambda each: each.bandwidth or 0)  # The others wait for it.
+        bandwidth = card.bandwidth or _CPU_BANDWIDTH
+        reading = prefill_s(self._prompt, self.structure, constants, card, bandwidth) * (scale.prefill or 1)
+        streaming = weighted(constants.decode, decode_terms(self.step, job.batch, 0, card, bandwidth))
         # A step of many streams is a small prefill, and takes whichever of the two is longer.
-        streaming = max(
-            (weighted(constants.decode, decode) - fixed) * scale.streaming, (job.batch - 1) * reading / tokens
-        )
-        fixed *= scale.fixed
+        streaming = max(streaming * scale.streaming, (job.batch - 1) * reading / self._tokens)
+        fixed = fixed_s(self.structure, constants) * scale.fixed
         if job.tensor_parallel and count > 1:
             link = card.nvlink or _PCIE_BYTES_S
             # Each layer sums its FP16 activations twice, and each sum sends and receives nearly all of them.
             exchanged = self._layers * 8 * self._shape.width * (count - 1) / count / link
             latency = self._layers * _EXCHANGES_S[bool(card.nvlink)]
             step = streaming / count + fixed + latency + job.batch * exchanged
-            return step, max(step, reading / count + tokens * exchanged)
-        overlapped = pipeline_gain(tokens, count, overlap) if job.engine != "exllamav2" else 1
-        return streaming + fixed, max(streaming + fixed, reading / overlapped)
+            return step, max(step, reading / count + self._tokens * exchanged)
+        if overlap is not None or job.engine == "llamacpp-2024":
+            reading /= self._gain_of_2024(count, overlap)
+        return streaming + fixed, max(streaming + fixed, reading)
+
+    def offloaded_seconds(
+        self,
+        card: Card,
+        layout: RamLayout,
+        ram_bandwidth: float,
+        constants: Constants,
+        scale: Calibration,
+        offloading: Offloading = fitted.OFFLOADING,
+    ) -> tuple[float, float, float]:
+        """The predicted times of a step on the GPU's side and on the CPU's, and of the whole prefill."""
+        job, in_ram = self._job, self._layouts.in_ram(layout)
+        bandwidth = card.bandwidth or _CPU_BANDWIDTH
+        terms = decode_terms(self.step + in_ram.step.times(-1), job.batch, 0, card, bandwidth)
+        gpu_s = weighted(constants.decode, terms) * scale.streaming
+        gpu_s += fixed_s(self.structure, constants) * scale.fixed
+        ram_s = in_ram.step.bytes / ram_bandwidth + in_ram.handovers * offloading.handover_us * 1e-6
+        # The GPU does all of a prefill, and for each chunk fetches the weights that it lacks.
+        chunks, passes = -(-self._tokens // job.chunk), self.structure.expert_passes(self._tokens, job.chunk)
+        copied = chunks * in_ram.dense_bytes + passes * offloading.copied_share * in_ram.routed_bytes
+        reading = self.seconds(card, 1, constants, scale)[1] + copied / min(_PCIE_BYTES_S, ram_bandwidth)
+        return gpu_s, ram_s, max(gpu_s + ram_s, reading)
 
     def doubts(self, card: Card, count: int, calibrated: bool) -> list[Doubt]:
-        job, foreign = self._job, not calibrated and card.memory != "RAM"
-        current = job.engine in ("llamacpp", "llamacpp-no-fa") and card.vendor != "Apple"
-        cases = (
-            (foreign and card.vendor == "Apple", Doubt(1, 1.2, "Apple rests on three chips in May 2024")),
-            (
-                foreign and card.vendor not in ("NVIDIA", "Apple"),
-                Doubt(2, 1.1, "no result of this vendor is behind it"),
-            ),
-            (foreign and not card.fp16, Doubt(1.2, 1.2, "the card's FLOP rates are not known")),
-            (
-                foreign and job.engine == "exllamav2",
-                Doubt(1.15, 1.1, "ExLlamaV2's decode rests on two cards"),
-            ),
-            (
-                foreign and job.engine == "exllamav2",
-                Doubt(1.3, 1.3, "its prefill is borrowed from llama.cpp", False),
-            ),
-            (
-                foreign and current and self._bits >= 15,
-                Doubt(1.1, 1.05, "current builds were fitted on 4-bit weights"),
-            ),
-            (self._bits < 4, Doubt(1.2, 1, "formats under 4 bits unpack more slowly")),
-            (
-                job.flash and self.step.kv_bytes > self.step.weight_bytes / 4,
-                Doubt(1.25, 1.05, "long contexts were not fitted"),
-            ),
-            (self._shape.expert_share < 1, Doubt(1.6, 1.1, "no mixture of experts was fitted")),
-            (job.batch > 1, Doubt(1.5, 1.15, "no batch was fitted")),
-            (count > 1 and job.tensor_parallel, Doubt(1.6, 1.3, "tensor parallelism is assumed, not fitted")),
-            (count > 1 and not job.tensor_parallel, Doubt(1.15, 1, "a split depends on the bus")),
-            (count > 1 and not job.tensor_parallel, Doubt(1.15, 1.3, "its prefill more so", False)),
-        )
-        return [doubt for applies, doubt in cases if applies]
+        job = self._job
+        doubts = [] if calibrated or card.memory == "RAM" else card_doubts(card, job, self._bits)
+        doubts += job_doubts(job, self.structure, self._bits, self.step)
+        return doubts + (split_doubts(job, self._uncredited_gain(count)) if count > 1 else [])
 
-    def predict(self, card: Card, count: int = 1, measured: Sequence[Measurement] = ()) -> Prediction:
-        return replace(self._predict(card, count, measured), weight_bytes_per_token=self._token_bytes)
-
-    def _predict(self, card: Card, count: int, measured: Sequence[Measurement]) -> Prediction:
+    def predict(
+        self, card: Card, count: int = 1, measured: Sequence[Measurement] = (), host: Host | None = None
+    ) -> Prediction:
+        """With a `host`, a model that does not fit gets its best placement in that machine's RAM."""
         job, sizer, shares = self._job, self._sizer, card.shares_ram
         footprint, room = sizer.footprint(job, count, shares), count * card.usable_bytes
         obstacle = _obstacle(card, count, job)
-        fits = footprint.total <= room and not obstacle
-        facts = (
-            card, count, self._quant, job, self._shape.bits_per_weight, footprint, fits,
+        is_repeatable = not card.members and not _obstacle(card, 1, job)
+        row = Prediction(
+            card, count, self._quant, job, self._shape.bits_per_weight, footprint,
+            footprint.total <= room and not obstacle,
             None if obstacle else sizer.longest_context(job, count, room, shares),
-            None if _obstacle(card, 1, job) else sizer.fewest_cards(job, card.usable_bytes, shares),
-            self.step.bytes,
+            sizer.fewest_cards(job, card.usable_bytes, shares) if is_repeatable else None,
+            self.step.bytes, weight_bytes_per_token=self._token_bytes,
         )  # fmt: skip
-        if not fits:
-            return Prediction(*facts, notes=(obstacle,) if obstacle else ())
+        if obstacle:
+            return replace(row, notes=(obstacle,))
+        if row.fits:
+            return self._with_speeds(row, measured)
+        if host is None or shares or job.engine == "exllamav2" or (job.tensor_parallel and count > 1):
+            return row
+        rooms = [each.usable_bytes for each in card.members or [card] * count]
+        offload = self.best_offload(card, rooms, host, measured)
+        if offload and not host.holds(offload.ram_bytes):
+            return replace(row, ram_needed=offload.ram_bytes)
+        return replace(row, offload=offload)
+
+    def _calibration(self, card: Card, constants: Constants, measured: Sequence[Measurement]) -> Calibration:
+        # A run stored without its model's structure would count this model's experts a second time.
+        runs = [
+            replace(run, structure=self.structure)
+            if not run.structure and (run.layers, run.bits) == (self._layers, self._bits)
+            else run
+            for run in measured
+        ]
+        return calibrate(runs, constants, card, card.bandwidth or _CPU_BANDWIDTH)
+
+    def _with_speeds(self, row: Prediction, measured: Sequence[Measurement]) -> Prediction:
+        job, card, count = self._job, row.card, row.count
         if job.engine == "exllamav2" and self._bits >= 15:
             card = card.with_fp32_sums  # Its unquantized products are torch's.
         constants = constants_for(card, job.engine)
-        scale = calibrate(measured, constants, card, card.bandwidth or _CPU_BANDWIDTH)
+        scale = self._calibration(card, constants, measured)
         if not scale.runs and not card.bandwidth:
-            return Prediction(
-                *facts, notes=("No speed until `gputop-llm bench` has measured some model on it.",)
-            )
-        step_s, prefill_s = self.seconds(card, count, constants, scale)
+            return replace(row, notes=("No speed until `gputop-llm bench` has measured some model on it.",))
+        step_s, reading_s = self.seconds(card, count, constants, scale)
         doubts = self.doubts(card, count, bool(scale.runs))
-        decode_range = constants.hbm_decode_range if card.memory == "HBM" else constants.decode_range
+        decode_reach, prefill_reach = fitted_reaches(constants, self.structure, card)
         if scale.runs and card.memory != "RAM":
-            decode_range = fitted.CALIBRATED_RANGE
+            decode_reach = max(
+                fitted.CALIBRATED_RANGE, 1 if self.structure.is_plain else constants.extras_decode_range
+            )
         ways = count if job.tensor_parallel else 1
-        decode = _rate(
-            job.batch, step_s, self.step, card, ways, decode_range, [d for d in doubts if d.decode]
-        )
-        prefill = _rate(
-            job.batch * job.context, prefill_s, self.prompt, card, ways, constants.prefill_range, doubts
-        )
+        decode_doubts = [doubt for doubt in doubts if doubt.decode]
+        decode = ranged_rate(job.batch, step_s, self.step, card, ways, decode_reach, decode_doubts)
+        prefill = ranged_rate(self._tokens, reading_s, self.prompt, card, ways, prefill_reach, doubts)
+        is_prefill_assumed = ways > 1 or self._uncredited_gain(count) >= _DECISIVE_GAIN
         notes = [f"Wider range: {'; '.join(doubt.why for doubt in doubts)}."] if doubts else []
         if count > 1 and not job.tensor_parallel:
             notes.insert(0, "A layer split adds memory, not decode speed: the cards take turns.")
-        return Prediction(
-            *facts, decode, prefill if card.fp16 or scale.prefill else None, scale.runs, tuple(notes)
+        return replace(
+            row,
+            decode=replace(decode, assumed=ways > 1),
+            prefill=replace(prefill, assumed=is_prefill_assumed) if card.fp16 or scale.prefill else None,
+            calibrated_by=scale.runs,
+            notes=tuple(notes),
+        )
+
+    def best_offload(
+        self, card: Card, rooms: Sequence[float], host: Host, measured: Sequence[Measurement] = ()
+    ) -> Offload | None:
+        """The placement that decodes fastest, given each card's bytes. The host may still be too small."""
+        if not card.bandwidth:
+            return None
+        found = [self.offloaded(card, layout, host, measured) for layout in self._layouts.candidates(rooms)]
+        return max(found, key=lambda each: (host.holds(each.ram_bytes), each.decode.tok_s), default=None)
+
+    def offloaded(
+        self, card: Card, layout: RamLayout, host: Host, measured: Sequence[Measurement] = ()
+    ) -> Offload:
+        layouts, count = self._layouts, len(layout.split) or 1
+        constants = constants_for(card, self._job.engine)
+        scale = self._calibration(card, constants, measured)
+        gpu_s, ram_s, reading_s = self.offloaded_seconds(card, layout, host.ram_bandwidth, constants, scale)
+        doubts = self.doubts(card, 1, bool(scale.runs))
+        decode = ranged_rate(
+            self._job.batch, gpu_s + ram_s, self.step, card, 1, fitted.OFFLOADING.decode_range,
+            [doubt for doubt in doubts if doubt.decode],
+        )  # fmt: skip
+        prefill = ranged_rate(
+            self._tokens, reading_s, self.prompt, card, 1, constants.prefill_range,
+            [*doubts, _OFFLOADED_PREFILL],
+        )  # fmt: skip
+        return Offload(
+            layout,
+            sum(layouts.gpu_sizes(layouts.cpu_layers(layout), layout.cpu_moe)) + count * layouts.buffer_bytes,
+            layouts.in_ram(layout).stored_bytes,
+            replace(decode, bound="memory"),
+            replace(prefill, assumed=True) if card.fp16 else None,
+            ram_s / (gpu_s + ram_s),
         )
 
 
@@ -248,17 +328,3 @@ def _obstacle(card: Card, count: int, job: Job) -> str | None:
     if job.engine == "exllamav2" and (card.vendor == "Apple" or card.memory == "RAM"):
         return "ExLlamaV2 does not run on it."
     return "These do not pool their memory as cards do." if count > 1 and card.shares_ram else None
-
-
-def _rate(
-    tokens: int, seconds: float, work: Work, card: Card, ways: int, reach: float, doubts: list[Doubt]
-) -> Rate:
-    least = [
-        amount / (ways * rate) if rate else None
-        for amount, rate in ((work.bytes, card.bandwidth), (work.flops, card.fp16))
-    ]
-    tok_s, bound = tokens / seconds, from_counting(Demand(work, least[0], least[1], "nominal"), seconds).bound
-    high = tok_s * reach * math.prod(doubt.faster for doubt in doubts)
-    # However unsure, nothing reads its bytes faster than the bus.
-    high = min(high, max(tok_s, tokens / least[0])) if least[0] and bound == "memory" else high
-    return Rate(tok_s, tok_s / reach / math.prod(doubt.slower for doubt in doubts), high, bound)

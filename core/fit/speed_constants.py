@@ -1,6 +1,6 @@
 """Written by benchmarks/fit_constants.py. docs/fit.md gives the evidence."""
 
-from gputop_llm.core.fit.estimate import Constants, Decode, Prefill
+from gputop_llm.core.fit.estimate import Constants, Decode, Offloading, Prefill
 
 CONSTANTS = {
     "llamacpp": Constants(
@@ -57,4 +57,6 @@ CONSTANTS = {
     ),
 }
 PIPELINE_OVERLAP = 0.55
+DEEP_PIPELINE_OVERLAP = 0.15
+OFFLOADING = Offloading(90, 0.45, 1.3)
 CALIBRATED_RANGE = 1.13

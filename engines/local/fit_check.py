@@ -1,20 +1,29 @@
 """Asking the estimator, before anything is downloaded or loaded, whether the model has room."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import psutil
+from msgspec.structs import replace
 
 from gputop_llm.core.commands import DEFAULT_CONTEXT, Load
 from gputop_llm.core.engines import ENGINES
 from gputop_llm.core.errors import NoRoom, Problem
-from gputop_llm.core.fit.footprint import Sizer
+from gputop_llm.core.fit.card_sets import pooled
+from gputop_llm.core.fit.estimate import CHUNK
+from gputop_llm.core.fit.footprint import Job, Sizer
+from gputop_llm.core.fit.prediction import Predictor
+from gputop_llm.core.ram_layout import RamLayout
 from gputop_llm.core.readings import Gpu
-from gputop_llm.core.units import gib
+from gputop_llm.core.shape import ModelShape
+from gputop_llm.core.units import gib, rough
 from gputop_llm.engines.choice import Choice
-from gputop_llm.engines.free_memory import best_cards, job_on, sizes_text
+from gputop_llm.engines.free_memory import best_cards, job_on, sizes_text, visible_cards
+from gputop_llm.engines.host_memory import this_host
 from gputop_llm.engines.plugin import plugin_of
 from gputop_llm.models.formats.gguf_header import GgufHeader
 from gputop_llm.models.outline import read_outline
+from gputop_llm.sensors.own_devices import as_card
 
 
 def check_room(
@@ -33,21 +42,45 @@ def check_room(
     plugin = plugin_of(engine)
     on_cpu = plugin.runs_on_cpu(load)
     free = [psutil.virtual_memory().available] if on_cpu else plugin.free_vram(gpus)
-    if not free or (load.gpu_layers and not on_cpu):
+    if not free or ((load.gpu_layers or load.cpu_moe) and not on_cpu):
         return
     context = load.context or min(DEFAULT_CONTEXT, outline.shape.trained_context or DEFAULT_CONTEXT)
-    job, sizer = job_on(engine, context, load.kv), Sizer(outline.shape)
+    job = replace(job_on(engine, context, load.kv), chunk=load.chunk or CHUNK)
+    sizer = Sizer(outline.shape)
     count, room = best_cards(sizer, job, free, on_cpu)
     use = sizer.footprint(job, count, on_cpu)
-    if use.total > room:
-        longest = sizer.longest_context(job, count, room, on_cpu)
-        remedy = (
-            f"A context of {longest:,} would."
-            if longest
-            else "No context would: use fewer bits. F4 shows what fits where."
-        )
-        raise NoRoom(
-            f"{outline.name} will probably not fit. {sizes_text(job, use)}, and {gib(room)} GiB of "
-            f"{'RAM' if on_cpu else 'VRAM'} is free. {remedy}",
-            longest,
-        )
+    if use.total <= room:
+        return
+    longest = sizer.longest_context(job, count, room, on_cpu)
+    offer = None if on_cpu or "GGUF" not in engine.formats else _offer(outline.shape, job, gpus, free)
+    remedies = [f"A context of {longest:,} would."] if longest else []
+    if offer:
+        remedies.append(offer.text)
+    remedy = " ".join(remedies) or "No context would: use fewer bits. F4 shows what fits where."
+    raise NoRoom(
+        f"{outline.name} will probably not fit. {sizes_text(job, use)}, and {gib(room)} GiB of "
+        f"{'RAM' if on_cpu else 'VRAM'} is free. {remedy}",
+        longest,
+        offer.layout if offer else None,
+    )
+
+
+class _Offer(NamedTuple):
+    layout: RamLayout
+    text: str
+
+
+def _offer(shape: ModelShape, job: Job, gpus: tuple[Gpu, ...], free: list[int]) -> _Offer | None:
+    """The best placement in the VRAM and the RAM that are free now."""
+    cards = [as_card(gpu, gpu.memory_total_bytes) for gpu in visible_cards(gpus) if gpu.memory_total_bytes]
+    if len(cards) != len(free) or any(card.shares_ram for card in cards):
+        return None
+    host = this_host(psutil.virtual_memory().available)
+    offload = Predictor(shape, "", job).best_offload(pooled(cards)[0], free, host)
+    if offload is None or not host.holds(offload.ram_bytes):
+        return None
+    return _Offer(
+        offload.layout,
+        f"With {gib(offload.ram_bytes)} GiB in RAM it would run at ~{rough(offload.decode.tok_s)} tok/s: "
+        f"{offload.own_flags}.",
+    )
