@@ -11,7 +11,7 @@ _WITHOUT_SCHEME = re.compile(
     r"|[\w-]+(\.[\w-]+)+/(.*/)?v1(/.*)?",
     re.IGNORECASE,
 )
-_HUB = re.compile(r"(https?://)?(huggingface\.co|hf\.co)/")
+HUB_SITE = re.compile(r"(https?://)?(www\.)?(huggingface\.co|hf\.co)/", re.IGNORECASE)
 _ENDPOINT = re.compile(r"/(chat/completions|completions|models)$")
 _OLLAMA_ENDPOINT = re.compile(r"/api(/chat|/generate)$")
 
@@ -31,7 +31,7 @@ class Address(NamedTuple):
 
 def is_address(text: str) -> bool:
     text = text.strip()
-    return not _HUB.match(text) and bool(re.match(r"\w+://", text) or _WITHOUT_SCHEME.fullmatch(text))
+    return not HUB_SITE.match(text) and bool(re.match(r"\w+://", text) or _WITHOUT_SCHEME.fullmatch(text))
 
 
 def parse_address(text: str, usual_port: int | None = None) -> Address:

@@ -7,7 +7,9 @@ from gputop_llm.core.commands import Load
 from gputop_llm.core.engines import ENGINES, EngineSpec, engines_that_run
 from gputop_llm.core.errors import BadInput, Problem
 from gputop_llm.engines.plugin import NOT_INSTALLED, Obstacle, plugin_of
+from gputop_llm.models.conversion.llamas_converter import WHERE_TO_GET
 from gputop_llm.models.formats.folder import ModelFolder
+from gputop_llm.models.ready_made import NotConvertible
 from gputop_llm.models.spec import exl2_bits, exl2_name, exl2_width
 
 _USE_GGUF = "Use a GGUF version of the model."
@@ -94,10 +96,12 @@ def _first_usable(
         plugin = plugin_of(engine)
         # Asked first, so that nobody is told to install an engine that would refuse the model too.
         if folder and objection and not plugin.may_take_over(folder):
-            raise BadInput(f"{objection}, and it cannot be converted for {engine.title} here. {_USE_GGUF}")
+            raise NotConvertible(
+                f"{objection}, and it cannot be converted for {engine.title} here. {WHERE_TO_GET}."
+            )
         if folder and (cause := plugin.objection(folder)):
             objection = reason = cause
-            refusal = refusal or BadInput(f"{cause}. {_USE_GGUF}")
+            refusal = refusal or NotConvertible(f"{cause}. {_USE_GGUF}")
             continue
         obstacle = plugin.obstacle()
         if obstacle is None:

@@ -11,8 +11,10 @@ from huggingface_hub import constants
 
 from gputop_llm.core.errors import BadInput, Problem
 from gputop_llm.core.units import decimal
+from gputop_llm.models.derived_names import rounded_path
 from gputop_llm.models.formats.folder import SETTINGS_FILES, ModelFolder
 from gputop_llm.models.formats.gguf_header import split_files
+from gputop_llm.models.ollama_store import ollama_models
 from gputop_llm.models.spec import (
     HubSpec,
     LocalSpec,
@@ -26,10 +28,12 @@ from gputop_llm.models.storage import Report, require_space
 
 TIMEOUT_S = 20
 PARALLEL_REQUESTS = 8
-_BRANCHES_TIMEOUT_S = 5
+_API_TIMEOUT_S = 5
 _BUSY_STATUSES = (429, 502, 503, 504)
 _RETRY_WAITS_S = (1, 2, 4)
 _LONGEST_WAIT_S = 10
+# llama.cpp's converter reads the SentencePiece model of a family that has one.
+_SMALL_FILES = (*SETTINGS_FILES, "tokenizer.model")
 _Answer = TypeVar("_Answer")
 Vet = Callable[[ModelFolder | None], object]
 """Raises if the model cannot run here, before its weights are downloaded. None stands for a GGUF file."""
@@ -59,6 +63,9 @@ def _is_whole_folder(snapshot: Path) -> bool:
 def cached(spec: HubSpec) -> Path | None:
     """The model's GGUF file or folder, if all of it is in the cache."""
     snapshot = _snapshot(spec.repo, spec.revision)
+    if spec.file:
+        parts = split_files(snapshot / spec.file)
+        return parts[0] if all(part.exists() for part in parts) else None
     names = _names(snapshot)
     ggufs = match_gguf(names, spec.quant) if spec.quant else model_ggufs(names)
     whole = _is_whole_folder(snapshot)
@@ -69,7 +76,7 @@ def cached(spec: HubSpec) -> Path | None:
 
 
 def cached_models() -> list[str]:
-    """The text-generation models in the hub cache, as MODEL names."""
+    """The text-generation models in the hub cache and in Ollama's store, as MODEL names."""
     found = []
     for cache in sorted(Path(constants.HF_HUB_CACHE).glob("models--*--*")):
         repo = cache.name.removeprefix("models--").replace("--", "/", 1)
@@ -82,7 +89,7 @@ def cached_models() -> list[str]:
                     found.append(title)
         except (OSError, UnicodeDecodeError):
             continue  # In a shared cache, another user's entry may be unreadable.
-    return found
+    return found + ollama_models()
 
 
 def _busy_reply(error: BaseException) -> Any:
@@ -144,7 +151,7 @@ def model_files(spec: HubSpec) -> tuple[dict[str, int], bool]:
     from concurrent.futures import ThreadPoolExecutor
 
     sizes, is_gguf = _listed_files(spec)
-    unsized = [name for name, size in sizes.items() if not size and name not in SETTINGS_FILES]
+    unsized = [name for name, size in sizes.items() if not size and name not in _SMALL_FILES]
     with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
         found = pool.map(lambda name: retried_while_busy(partial(_unlisted_size, spec, name)), unsized)
         return sizes | dict(zip(unsized, found, strict=True)), is_gguf
@@ -161,12 +168,15 @@ def _listed_files(spec: HubSpec) -> tuple[dict[str, int], bool]:
     weights = [name for name in names if name.endswith(".safetensors") and "/" not in name]
     # Mistral's repositories hold every weight twice.
     weights = [name for name in weights if not name.startswith("consolidated")] or weights
-    if model_ggufs(names) and (not weights or (spec.quant and match_gguf(names, spec.quant))):
-        parts = [part.as_posix() for part in split_files(Path(choose_gguf(names, spec.quant, spec.title)))]
+    if spec.file and spec.file not in names:
+        raise BadInput(f"{spec.title} has no file {spec.file}. Copy the address from the file's page.")
+    if spec.file or (model_ggufs(names) and (not weights or (spec.quant and match_gguf(names, spec.quant)))):
+        chosen = spec.file or choose_gguf(names, spec.quant, spec.title)
+        parts = [part.as_posix() for part in split_files(Path(chosen))]
         return {part: sizes.get(part, 0) for part in parts}, True
     if not weights or "config.json" not in names:
         raise BadInput(f"{spec.title} has no safetensors or GGUF model. {_branch_hint(spec)}")
-    return {name: sizes[name] for name in (*SETTINGS_FILES, *weights) if name in sizes}, False
+    return {name: sizes[name] for name in (*_SMALL_FILES, *weights) if name in sizes}, False
 
 
 def fetch(spec: HubSpec, report: Report, vet: Vet) -> Path:
@@ -180,24 +190,30 @@ def fetch(spec: HubSpec, report: Report, vet: Vet) -> Path:
             vet(None)
             return _download(spec, sizes, list(sizes), report)[0]
         # Settings first: once the weights are in the cache, the folder is whole.
-        settings = [name for name in sizes if name in SETTINGS_FILES]
+        settings = [name for name in sizes if name in _SMALL_FILES]
         folder = _download(spec, sizes, settings, report)[0].parent
         vet(ModelFolder(folder))
         _download(spec, sizes, [name for name in sizes if name not in settings], report)
         return folder
 
 
-def _branches(repo: str) -> list[str]:
-    """The branches other than main. `HfApi` has no timeout for this, and would hang on a dead network."""
+def ask_api(path: str, query: dict[str, Any] | None = None) -> Any:
+    """The JSON of a listing. `HfApi` has no timeout for these, and would hang on a dead network."""
     from huggingface_hub import get_session
     from huggingface_hub.utils import build_hf_headers, hf_raise_for_status  # type: ignore[attr-defined]
 
-    url = f"{constants.ENDPOINT}/api/models/{repo}/refs"
+    url = f"{constants.ENDPOINT}/api/{path}"
     reply = get_session().get(
-        url, headers=build_hf_headers(), timeout=_BRANCHES_TIMEOUT_S, follow_redirects=True
+        url, params=query, headers=build_hf_headers(), timeout=_API_TIMEOUT_S, follow_redirects=True
     )
     hf_raise_for_status(reply)
-    return sorted(branch["name"] for branch in reply.json()["branches"] if branch["name"] != "main")
+    return reply.json()
+
+
+def branches_of(repo: str) -> list[str]:
+    """The branches other than main."""
+    listed = ask_api(f"models/{repo}/refs")["branches"]
+    return sorted(branch["name"] for branch in listed if branch["name"] != "main")
 
 
 def with_exl2_branch(spec: LocalSpec | HubSpec) -> LocalSpec | HubSpec:
@@ -211,9 +227,11 @@ def with_exl2_branch(spec: LocalSpec | HubSpec) -> LocalSpec | HubSpec:
     for branch in sorted(_names(_repo_cache(spec.repo) / "refs")):
         if exl2_bits(branch) == bits and cached(HubSpec(spec.repo, branch, None)):
             return HubSpec(spec.repo, branch, None)
+    if _was_rounded_here(spec, bits):
+        return spec
     try:
         with explained(spec):
-            branches = retried_while_busy(partial(_branches, spec.repo))
+            branches = retried_while_busy(partial(branches_of, spec.repo))
     except Problem:
         # A mirror may not list branches, and a cached model needs no hub. The fetch explains any real fault.
         return spec
@@ -225,6 +243,13 @@ def with_exl2_branch(spec: LocalSpec | HubSpec) -> LocalSpec | HubSpec:
             f"{spec.repo} has no EXL2 branch of {bits:g} bits. Its branches: {', '.join(branches)}."
         )
     return spec
+
+
+def _was_rounded_here(spec: HubSpec, bits: float) -> bool:
+    folder = cached(spec)
+    if folder is None or not folder.is_dir():
+        return False
+    return rounded_path(spec.title.partition("/")[2], ModelFolder(folder).source_files, bits).exists()
 
 
 def _has_own_weights(spec: HubSpec) -> bool:
@@ -239,7 +264,7 @@ def _has_own_weights(spec: HubSpec) -> bool:
 
 def _branch_hint(spec: HubSpec) -> str:
     try:
-        branches = _branches(spec.repo)
+        branches = branches_of(spec.repo)
     except Exception:  # Only a hint for an error that is being reported already.
         branches = []
     if not branches:

@@ -32,7 +32,9 @@ def locate(spec: LocalSpec | HubSpec, report: Report, vet: Vet) -> Located:
 
 
 def locate_local(spec: LocalSpec) -> Located:
-    path, quant = spec
+    path, quant, ollama_name = spec
+    if ollama_name:
+        return Located(ollama_name, path, None, quant)
     if path.suffix == ".safetensors" or path.name == "config.json":
         path = path.parent
     if path.is_dir():

@@ -82,7 +82,8 @@ def read_outline(model: str) -> Outline:
             f"No model at '{model}'. Give a folder, a .gguf file, a hub id, or one of: {', '.join(DESIGNS)}."
         ) from None
     if isinstance(spec, LocalSpec):
-        return local_outline(*spec)
+        outline = local_outline(spec.path, spec.quant)
+        return outline._replace(name=spec.ollama_name or outline.name)
     from gputop_llm.models.hub import with_exl2_branch
     from gputop_llm.models.hub_headers import read_hub_headers
 

@@ -1,17 +1,19 @@
-"""What the user typed as MODEL: a path or `owner/name[@revision]`, either with `:QUANT`."""
+"""What the user typed as MODEL: a path, an Ollama name, or a hub id or address, any with `:QUANT`."""
 
 import os
 import re
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import unquote
 
-from gputop_llm.core.address import is_address
+from gputop_llm.core.address import HUB_SITE, is_address
 from gputop_llm.core.errors import BadInput
 from gputop_llm.models.formats.ggml_types import QUANTS
 from gputop_llm.models.formats.gguf_header import SPLIT_SUFFIX
+from gputop_llm.models.ollama_store import ollama_file, ollama_hint
 
 _HUB_ID = re.compile(r"([A-Za-z0-9][\w.-]*/\w[\w.-]*)(?:@([\w./+-]+))?", re.ASCII)
-_HUB_PAGE = re.compile(r"(?:https?://)?(?:huggingface\.co|hf\.co)/([^/]+/[^/]+?)(?:/tree/(.+?))?/?")
+_HUB_PAGE = re.compile(r"([^/]+/[^/]+)(?:/(tree|blob|resolve)/(refs/[^/]+/[^/]+|[^/]+)(?:/(.+))?)?")
 _QUANT = re.compile(r"(.+):([\w.-]+)")
 EXL2_WIDTHS = (2, 3, 4, 5, 6, 8)
 
@@ -19,12 +21,16 @@ EXL2_WIDTHS = (2, 3, 4, 5, 6, 8)
 class LocalSpec(NamedTuple):
     path: Path
     quant: str | None
+    ollama_name: str | None = None
+    """Ollama's files are named by their hashes."""
 
 
 class HubSpec(NamedTuple):
     repo: str
     revision: str | None
     quant: str | None
+    file: str | None = None
+    """The GGUF file that an address named."""
 
     @property
     def title(self) -> str:
@@ -41,6 +47,19 @@ def hub_spec(text: str) -> HubSpec | None:
     return HubSpec(hub[1], hub[2], None) if hub else None
 
 
+def _hub_page(address: str) -> HubSpec | None:
+    """From the address of a model, a branch or a file. Only a GGUF file is a model by itself."""
+    site = HUB_SITE.match(address)
+    page = _HUB_PAGE.fullmatch(re.split(r"[?#]", address[site.end() :])[0].rstrip("/")) if site else None
+    if page is None or not _HUB_ID.fullmatch(page[1]):
+        return None
+    revision, file = unquote(page[3] or "main"), unquote(page[4] or "")
+    if ".." in f"{revision}/{file}".split("/") or file.startswith("/"):
+        return None
+    gguf = file if file.lower().endswith(".gguf") else None
+    return HubSpec(page[1], None if revision == "main" else revision, None, gguf)
+
+
 def parse_spec(text: str) -> LocalSpec | HubSpec:
     text = text.strip()
     readings: list[tuple[str, str | None]] = [(text, None)]
@@ -51,13 +70,18 @@ def parse_spec(text: str) -> LocalSpec | HubSpec:
         path = os.path.expanduser(name)  # noqa: PTH111
         if os.path.exists(path):  # noqa: PTH110
             return LocalSpec(Path(path).absolute(), quant)
+    for name, quant in readings:
+        # In `llama3:70b`, a tag that is not here must not be read as a quantization of `llama3:latest`.
+        if (quant is None or quant in QUANTS) and (file := ollama_file(name)):
+            return LocalSpec(file, quant, name)
     name, quant = readings[-1]
-    hub = _HUB_PAGE.fullmatch(name) or _HUB_ID.fullmatch(name)
-    if hub and not name.lower().endswith((".gguf", ".safetensors")):
-        return HubSpec(hub[1], hub[2], quant)
+    is_file_name = name.lower().endswith((".gguf", ".safetensors"))
+    hub = _hub_page(name) if HUB_SITE.match(name) or is_file_name else hub_spec(name.removesuffix("/"))
+    if hub:
+        return hub._replace(quant=quant)
     raise BadInput(
         f"No model at '{text}'. Give a model folder, a .gguf file, a server's address, or a hub id such as "
-        "HuggingFaceTB/SmolLM2-360M-Instruct."
+        f"HuggingFaceTB/SmolLM2-360M-Instruct.{ollama_hint(text)}"
     )
 
 

@@ -7,17 +7,23 @@ import shutil
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from gputop_llm.core.errors import BadInput, Problem
-from gputop_llm.models.conversion.derived import derived_path, make_once
+from gputop_llm.models.conversion.derived import make_once
+from gputop_llm.models.conversion.llamas_converter import LlamasConversion, find_converter
+from gputop_llm.models.derived_names import derived_path, has_derived
 from gputop_llm.models.formats.folder import ModelFolder
 from gputop_llm.models.formats.ggml_types import QUANTS
 from gputop_llm.models.formats.gguf_header import read_gguf, split_files
 from gputop_llm.models.formats.gguf_shape import gguf_format
 from gputop_llm.models.locate import Located
+from gputop_llm.models.ready_made import NotConvertible
 from gputop_llm.models.spec import EXL2_WIDTHS, exl2_name
 from gputop_llm.models.storage import Report
+
+if TYPE_CHECKING:
+    from gputop_llm.models.conversion.gguf_writer import Conversion
 
 _TENSOR_DONE = re.compile(r"\[ *(\d+)/ *(\d+)\]")
 
@@ -43,14 +49,35 @@ def _check_quant(quant: str | None) -> None:
 
 def is_convertible(folder: ModelFolder) -> bool:
     """Told from its settings alone, without the converter's packages."""
-    return folder.architecture == "LlamaForCausalLM" and folder.rope["rope_type"] in ("default", "llama3")
+    if folder.architecture == "LlamaForCausalLM" and folder.rope["rope_type"] in ("default", "llama3"):
+        return True
+    return _was_converted(folder) or find_converter() is not None
+
+
+def _was_converted(folder: ModelFolder) -> bool:
+    try:
+        return has_derived(folder.source_files, "F16")
+    except BadInput:  # Its weights are still to be downloaded.
+        return False
+
+
+def _converter(folder: ModelFolder) -> "Conversion | LlamasConversion":
+    """Ours where it has been checked, since it needs no torch; otherwise llama.cpp's."""
+    from gputop_llm.models.conversion.gguf_writer import Conversion
+
+    try:
+        return Conversion(folder)
+    except NotConvertible:
+        script = find_converter()
+        if script is None:
+            raise
+    return LlamasConversion(script, folder)
 
 
 def check_convertible(folder: ModelFolder, quant: str | None) -> None:
-    from gputop_llm.models.conversion.gguf_writer import Conversion
-
     _check_quant(quant)
-    Conversion(folder)
+    if not _was_converted(folder):
+        _converter(folder)
 
 
 def gguf_file(model: Located, report: Report, quantizer: Quantizer | None = None) -> Path:
@@ -81,9 +108,7 @@ def _copy(source: Path, target: Path) -> None:
 
 
 def _conversion(folder: ModelFolder, report: Report) -> PendingFile:
-    from gputop_llm.models.conversion.gguf_writer import Conversion
-
-    conversion = Conversion(folder)
+    conversion = _converter(folder)
     return PendingFile(conversion.output_bytes, lambda target: conversion.write(target, report))
 
 

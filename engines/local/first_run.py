@@ -25,7 +25,9 @@ def likely_engines(load: Load) -> list[EngineSpec]:
         return [ENGINES[load.engine]]
     spec = parse_spec(load.model)
     if not isinstance(spec, LocalSpec):
-        is_gguf = "gguf" in spec.repo.lower()
+        is_gguf = bool(spec.file) or "gguf" in spec.repo.lower()
+    elif spec.ollama_name:
+        is_gguf = True
     else:
         is_gguf = any(spec.path.glob("*.gguf")) if spec.path.is_dir() else spec.path.suffix.lower() == ".gguf"
     return engines_that_run("GGUF") if is_gguf or spec.quant in QUANTS else list(ENGINES.values())

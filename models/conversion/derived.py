@@ -1,15 +1,13 @@
 """The cache of what is made from other models: GGUF files and EXL2 folders."""
 
 import contextlib
-import hashlib
-import re
 from collections.abc import Callable
 from pathlib import Path
 
 from gputop_llm.core.errors import Problem
+from gputop_llm.models.derived_names import derived_folder, derived_path
 from gputop_llm.models.storage import (
     Report,
-    cache_dir,
     lock_of,
     locked,
     remove,
@@ -18,13 +16,8 @@ from gputop_llm.models.storage import (
     writing,
 )
 
-# Part of every file's name: raise it when the converter's output changes.
-_RECIPE = 1
+__all__ = ["derived_files", "derived_folder", "derived_path", "make_once", "remove_derived"]
 _PATTERNS = ("*.gguf", "*.gguf.part", "*.exl2", "*.exl2.part")
-
-
-def derived_folder() -> Path:
-    return cache_dir() / "gguf"
 
 
 def derived_files() -> dict[Path, int]:
@@ -50,14 +43,6 @@ def remove_derived(path: Path) -> bool:
     except TimeoutError:
         return False
     return True
-
-
-def derived_path(name: str, sources: list[Path], quant: str, suffix: str = ".gguf") -> Path:
-    """The name changes with the sources, so an edited model is never served from an old file."""
-    stats = [(str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns) for path in sorted(sources)]
-    digest = hashlib.sha256(repr((_RECIPE, stats)).encode()).hexdigest()[:12]
-    safe_name = re.sub(r"[^A-Za-z0-9_.-]", "_", name)[:100]
-    return derived_folder() / f"{safe_name}-{digest}-{quant}{suffix}"
 
 
 def make_once(target: Path, size: int, write: Callable[[Path], None], report: Report) -> None:

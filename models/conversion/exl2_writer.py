@@ -12,6 +12,7 @@ import numpy as np
 
 from gputop_llm.core.errors import BadInput
 from gputop_llm.models.conversion.exl2_packing import GROUP, Array, Layout, pack_rows, packed_layout
+from gputop_llm.models.derived_names import ROUNDING_RECIPE
 from gputop_llm.models.formats.folder import FLOAT_TYPES, ROUND_TO_NEAREST, SETTINGS_FILES, ModelFolder
 from gputop_llm.models.formats.safetensors_header import StoredTensor
 from gputop_llm.models.formats.tensors import MAX_LAYERS, positive
@@ -19,7 +20,7 @@ from gputop_llm.models.spec import exl2_name, exl2_width
 from gputop_llm.models.storage import Report
 
 FAMILIES = ("LlamaForCausalLM", "MistralForCausalLM", "Qwen2ForCausalLM", "Qwen3ForCausalLM")
-RECIPE = 1
+RECIPE = ROUNDING_RECIPE
 """Stored in the output and part of its name in the cache: raise it when the output changes."""
 _SIZES = ("hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads", "vocab_size")
 _ITEM_BYTES = {"F16": 2, "BF16": 2, "F32": 4, "I16": 2, "I32": 4}

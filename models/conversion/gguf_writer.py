@@ -10,9 +10,11 @@ import numpy as np
 
 from gputop_llm.core.errors import BadInput
 from gputop_llm.models.conversion.gguf_vocab import Vocabulary
+from gputop_llm.models.conversion.llamas_converter import WHERE_TO_GET
 from gputop_llm.models.formats.folder import ModelFolder
 from gputop_llm.models.formats.safetensors_header import StoredTensor
 from gputop_llm.models.formats.tensors import MAX_LAYERS, positive
+from gputop_llm.models.ready_made import NotConvertible
 from gputop_llm.models.storage import Report
 
 _DTYPES = {"F16": np.float16, "BF16": ml_dtypes.bfloat16, "F32": np.float32}
@@ -22,9 +24,7 @@ Array = np.ndarray[Any, Any]
 
 
 def _refuse(what: str) -> BadInput:
-    return BadInput(
-        f"Cannot convert this model for llama.cpp: {what}. Use a GGUF version of it, or ExLlamaV2 on a GPU."
-    )
+    return NotConvertible(f"Cannot convert this model for llama.cpp: {what}. {WHERE_TO_GET}.")
 
 
 class Conversion:
@@ -34,7 +34,7 @@ class Conversion:
         self._folder = folder
         config, rope = folder.config, folder.rope
         if folder.architecture != "LlamaForCausalLM":
-            raise _refuse(f"it is a {folder.architecture}, and only LlamaForCausalLM is converted")
+            raise _refuse(f"it is a {folder.architecture}, and our own converter knows only LlamaForCausalLM")
         for key in _SIZES:
             if not positive(config.get(key)) or config.get("num_hidden_layers", 0) > MAX_LAYERS:
                 raise _refuse(f"its config.json has no usable {key}")
