@@ -1,6 +1,7 @@
 """Fits the estimator's constants, and judges them with each GPU left out of the fit that predicts it.
 
-Usage: python -m benchmarks.fit_constants MAY_2024.csv CURRENT.csv [--write]
+Usage: python -m benchmarks.fit_constants MAY_2024.csv CURRENT.csv EXPERTS.csv MODELS [--write]
+MODELS is a folder with MODEL-QUANT.gguf for the models of EXPERTS.csv; only their headers are read.
 It exits with 1 if a target is missed. --write renews core/fit/speed_constants.py.
 """
 
@@ -14,11 +15,14 @@ from pathlib import Path
 import numpy as np
 from scipy.optimize import least_squares
 
-from benchmarks.published import Row, read_table, shape_of
+from benchmarks import fit_extras
+from benchmarks.published import Row, errors_text, reach_of, read_table, shape_of
 from gputop_llm.core.fit.calibration import Calibration, Measurement, calibrate
-from gputop_llm.core.fit.estimate import Constants, Decode, Prefill
+from gputop_llm.core.fit.cards import Card
+from gputop_llm.core.fit.estimate import Constants, Decode, Offloading, Prefill
 from gputop_llm.core.fit.footprint import Job
 from gputop_llm.core.fit.prediction import Predictor, constants_for
+from gputop_llm.core.fit.ranges import lacks_tensor_cores, together
 
 # No kernel reads its weights at more than this share of the nominal bandwidth.
 _BEST_EFFICIENCY = 0.96
@@ -105,12 +109,23 @@ def fit(rows: Sequence[Row]) -> Table:
     return {name: Constants(*constants, 1, 1, 1) for name, constants in sets.items()}
 
 
-def fit_overlap(rows: Sequence[Row], table: Table) -> float:
-    split = [row for row in rows if row.count > 1 and row.phase == "prefill"]
-    shares = np.arange(0, 1.01, 0.05)
-    return round(
-        float(min(shares, key=lambda share: sum(abs(np.log(ratio(row, table, share))) for row in split))), 2
-    )
+def fit_overlaps(rows: Sequence[Row], table: Table) -> dict[bool, float]:
+    """By whether each card holds few layers."""
+
+    def best(split: Sequence[Row]) -> float:
+        def error(share: float) -> float:
+            return sum(abs(np.log(ratio(row, table, share))) for row in split)
+
+        return round(float(min(np.arange(0, 1.01, 0.05), key=error)), 2)
+
+    splits = [row for row in rows if row.count > 1 and row.phase == "prefill"]
+    return {
+        shallow: best([row for row in splits if _is_shallow(row) == shallow]) for shallow in (True, False)
+    }
+
+
+def _is_shallow(row: Row) -> bool:
+    return predictor(row).is_shallow(row.count)
 
 
 def ratio(row: Row, table: Table, overlap: float = 0, scale: Calibration | None = None) -> float:
@@ -123,7 +138,12 @@ def ratio(row: Row, table: Table, overlap: float = 0, scale: Calibration | None 
 
 
 def _reach(ratios: Sequence[float]) -> float:
-    return round(float(np.exp(np.quantile(np.abs(np.log(ratios)), _HELD, method="higher"))), 2)
+    return reach_of(ratios, _HELD)
+
+
+def _sets_ranges(row: Row) -> bool:
+    """A split, or a card without tensor cores, has a doubt of its own."""
+    return row.count == 1 and not lacks_tensor_cores(row.card)
 
 
 def _range_group(row: Row) -> tuple[str, str, bool]:
@@ -133,13 +153,6 @@ def _range_group(row: Row) -> tuple[str, str, bool]:
 def rule_of_thumb(row: Row) -> float:
     shape = shape_of(row.model, row.quant)
     return 0.55 * row.card.bandwidth / (shape.multiplied.bytes + shape.lookup.bytes) / row.tok_s
-
-
-def _errors(ratios: Sequence[float]) -> tuple[float, str]:
-    errors = np.abs(np.array(ratios) - 1)
-    return float(
-        np.median(errors)
-    ), f"{np.median(errors):.1%} / {np.quantile(errors, 0.9):.0%} / {errors.max():.0%}"
 
 
 def judge(rows: Sequence[Row], unseen: dict[Row, float]) -> bool:
@@ -162,8 +175,8 @@ def judge(rows: Sequence[Row], unseen: dict[Row, float]) -> bool:
                 held = np.mean(
                     [abs(np.log(unseen[row])) <= np.log(_reach_without(row, rows, unseen)) for row in own]
                 )
-                median, text = _errors([unseen[row] for row in own])
-                thumb = _errors(list(map(rule_of_thumb, own)))[1] if phase == "decode" else ""
+                median, text = errors_text([unseen[row] for row in own])
+                thumb = errors_text(list(map(rule_of_thumb, own)))[1] if phase == "decode" else ""
                 print(f"| {name} | {phase} | {len(own)} | {text} | {thumb} | {held:.0%} |")
                 met &= position > 1 or (median <= target and held >= 0.8)
     return met
@@ -173,13 +186,12 @@ def _reach_without(row: Row, rows: Sequence[Row], unseen: dict[Row, float]) -> f
     others = [
         unseen[each]
         for each in rows
-        if each.count == 1 and each.gpu != row.gpu and _range_group(each) == _range_group(row)
+        if _sets_ranges(each) and each.gpu != row.gpu and _range_group(each) == _range_group(row)
     ]
     doubts = predictor(row).doubts(row.card, row.count, False)
     side = "slower" if unseen[row] > 1 else "faster"
-    return _reach(others) * np.prod(
-        [getattr(doubt, side) for doubt in doubts if doubt.decode or row.phase == "prefill"]
-    )
+    factors = [getattr(doubt, side) for doubt in doubts if doubt.decode or row.phase == "prefill"]
+    return together(_reach(others), factors)
 
 
 def calibrated_ratios(rows: Sequence[Row], tables: dict[str, Table], quants: Sequence[str]) -> list[float]:
@@ -203,7 +215,7 @@ def calibrated_ratios(rows: Sequence[Row], tables: dict[str, Table], quants: Seq
                 if row.quant not in quants or row.model != "Llama 3 8B"
             ]
     print(
-        f"Calibrated by 8B {' and '.join(quants)}, the GPU's other models: {_errors(ratios)[1]} over "
+        f"Calibrated by 8B {' and '.join(quants)}, the GPU's other models: {errors_text(ratios)[1]} over "
         f"{len(ratios)} cells"
     )
     return ratios
@@ -222,12 +234,13 @@ def fits_wrongly(rows: Sequence[Row]) -> list[Row]:
     return wrong
 
 
-def write(table: Table, overlap: float, calibrated: float) -> None:
+def write(table: Table, overlaps: dict[bool, float], offloading: Offloading, calibrated: float) -> None:
     file = Path(__file__).parents[1] / "core/fit/speed_constants.py"
     file.write_text(
         '"""Written by benchmarks/fit_constants.py. docs/fit.md gives the evidence."""\n\n'
-        "from gputop_llm.core.fit.estimate import Constants, Decode, Prefill\n\n"
-        f"CONSTANTS = {table}\nPIPELINE_OVERLAP = {overlap}\n"
+        "from gputop_llm.core.fit.estimate import Constants, Decode, Extras, Offloading, Prefill\n\n"
+        f"CONSTANTS = {table}\nPIPELINE_OVERLAP = {overlaps[True]}\n"
+        f"DEEP_PIPELINE_OVERLAP = {overlaps[False]}\nOFFLOADING = {offloading}\n"
         f"CALIBRATED_RANGE = {calibrated}\n"
     )
     subprocess.run([sys.executable, "-m", "ruff", "format", "--quiet", file], check=True)
@@ -236,31 +249,30 @@ def write(table: Table, overlap: float, calibrated: float) -> None:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs=2, type=Path)
+    parser.add_argument("experts", type=Path)
+    parser.add_argument("models", type=Path)
     parser.add_argument("--write", action="store_true")
     args = parser.parse_args()
     old, new = map(read_table, args.tables)
     rows = [row for row in (*old, *new) if row.card and row.tok_s]
-    tables = {
-        gpu: fit([row for row in rows if row.card != card])
-        for gpu, card in {row.gpu: row.card for row in rows}.items()
-    }
+
+    @cache
+    def without(card: Card) -> Table:
+        return fit([row for row in rows if row.card != card])
+
+    tables = {row.gpu: without(row.card) for row in rows}
     overlaps = {
-        gpu: fit_overlap([row for row in rows if row.gpu != gpu], tables[gpu])
+        gpu: fit_overlaps([row for row in rows if row.gpu != gpu], tables[gpu])
         for gpu in {row.gpu for row in rows if row.count > 1}
     }
-    unseen = {row: ratio(row, tables[row.gpu], overlaps.get(row.gpu, 0)) for row in rows}
+    unseen = {
+        row: ratio(row, tables[row.gpu], overlaps[row.gpu][_is_shallow(row)] if row.count > 1 else 0)
+        for row in rows
+    }
     met = judge(rows, unseen)
-    calibrated = _reach(
-        [
-            each
-            for quants in (["Q4_K_M"], ["Q4_K_M", "F16"])
-            for each in calibrated_ratios(rows, tables, quants)
-        ]
-    )
-    met &= not fits_wrongly(old)
 
     def reach(*group: object) -> float | None:
-        ratios = [unseen[row] for row in rows if row.count == 1 and _range_group(row) == group]
+        ratios = [unseen[row] for row in rows if _sets_ranges(row) and _range_group(row) == group]
         return _reach(ratios) if ratios else None
 
     table = fit(rows)
@@ -271,8 +283,18 @@ def main() -> int:
             hbm_decode_range=reach(family, "decode", True) or reach("current", "decode", True),
             prefill_range=reach(family, "prefill", False) or reach("llamacpp-2024", "prefill", False),
         )
+    results = fit_extras.read_results(args.experts, args.models)
+    judged = fit_extras.Judged(results, without)
+    met &= judged.report(table)
+    ranges = {"extras_decode_range": judged.reach("decode"), "extras_prefill_range": judged.reach("prefill")}
+    table = {name: each._replace(**ranges) for name, each in fit_extras.with_extras(results, table).items()}
+    offloading = fit_extras.fit_offloading(results, table)._replace(decode_range=judged.reach("decode", True))
+    fit_extras.report_fitted(results, table, offloading)
+    seen = (["Q4_K_M"], ["Q4_K_M", "F16"])
+    calibrated = _reach([each for quants in seen for each in calibrated_ratios(rows, tables, quants)])
+    met &= not fits_wrongly(old)
     if args.write:
-        write(table, fit_overlap(rows, table), calibrated)
+        write(table, fit_overlaps(rows, table), offloading, calibrated)
     return int(not met)
 
 

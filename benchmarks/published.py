@@ -2,9 +2,12 @@
 
 import csv
 import re
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
+
+import numpy as np
 
 from gputop_llm.core.errors import BadInput
 from gputop_llm.core.fit.cards import Card, find_by_name
@@ -72,6 +75,18 @@ def read_table(table: Path) -> list[Row]:
             )
             for row in csv.DictReader(file)
         ]  # fmt: skip
+
+
+def errors_text(ratios: Sequence[float]) -> tuple[float, str]:
+    """The median error of predicted over measured, and the text `median / p90 / worst`."""
+    errors = np.abs(np.array(ratios) - 1)
+    median = float(np.median(errors))
+    return median, f"{median:.1%} / {np.quantile(errors, 0.9):.0%} / {errors.max():.0%}"
+
+
+def reach_of(ratios: Sequence[float], held: float) -> float:
+    """The factor, down and up, that holds this share of the ratios."""
+    return round(float(np.exp(np.quantile(np.abs(np.log(ratios)), held, method="higher"))), 2)
 
 
 def on_card(shape: ModelShape, name: str) -> ModelInfo:
