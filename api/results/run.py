@@ -216,6 +216,21 @@ class TokenDamage(Record):
     lane: list[list[str | float]]
 
 
+class OtherWord(Record):
+    token: int
+    before: str
+    reference: str
+    reference_probability: float
+    lane: str
+    lane_probability: float
+
+
+class Recommendation(Record):
+    label: str | None
+    reason: str
+    max_kl: float | None
+
+
 class Lane(Generation):
     label: str
     rounding: str | None
@@ -225,6 +240,8 @@ class Lane(Generation):
     disturbed: bool
     departs_at_token: int | None
     quality: Quality
+    damage: str | None
+    other_word: OtherWord | None
     tokens: list[TimedToken]
     reference_answer: list[TokenDamage]
 
@@ -233,6 +250,7 @@ class RaceResult(Result):
     prompt: str | None
     lanes: list[Lane]
     conclusion: list[str]
+    recommendation: Recommendation
 
 
 class DashboardRun(Generation):
