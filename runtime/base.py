@@ -44,7 +44,7 @@ def _describe_crash(error: Exception) -> str:
 
 def _without_commands(event: ev.Event) -> ev.Event:
     """Listeners record what they get, so only the fold sees other processes' command lines."""
-    if isinstance(event, ev.Sample):
+    if type(event) is ev.Sample:
         return replace(event, gpus=tuple(gpu.without_commands() for gpu in event.gpus))
     return event
 
@@ -124,9 +124,13 @@ class Runtime(Generic[Shown]):
         """Give the event to the fold and every listener, even if one of them raises."""
         with self._lock:
             failure, storable = None, _without_commands(event)
-            for receive, given in [(self._apply, event), *((each, storable) for each in self._listeners)]:
+            try:
+                self._apply(event)
+            except Exception as error:
+                failure = error
+            for receive in self._listeners:
                 try:
-                    receive(given)
+                    receive(storable)
                 except Exception as error:
                     failure = failure or error
             if failure and event is not self.crash:
@@ -152,9 +156,10 @@ class Runtime(Generic[Shown]):
 
     def _react(self, event: ev.Event) -> None:
         """Runs last, so that whatever it publishes follows this event everywhere."""
-        if isinstance(event, ev.Loaded | ev.Described):
+        # For each token of a fast stream, isinstance would cost several times as much.
+        if type(event) is ev.Loaded or type(event) is ev.Described:
             self._model_pid = event.worker_pid
-        elif isinstance(event, ev.Failed) and event.fatal:
+        elif type(event) is ev.Failed and event.fatal:
             self._model_pid = None
         if self._blocking_worker:
             self._blocking_worker.inbox.put(event)

@@ -53,6 +53,8 @@ class Backlog:
             self._seal()
         self._packed += self._packer.compress(line)
         self._size += len(line)
+        if type(event) is ev.Token:  # Nearly every event is one, and the checks below are slow.
+            return
         if isinstance(event, (*ev.JOB_STARTS, *ev.JOB_ENDS)):
             self._in_job, self._loading = isinstance(event, ev.JOB_STARTS), b""
         elif isinstance(event, ev.LoadStarted | ev.Loaded):
@@ -128,7 +130,7 @@ class Recorder:
         with self._lock:
             if self._ended or not (self._writer or self._backlog):
                 return
-            self._ended = isinstance(event, ev.Ended)
+            self._ended = type(event) is ev.Ended
             line = encode(event if self._header.text else without_text(event))
             if self._writer and not self.failure:
                 self._lines.put(line)
