@@ -24,7 +24,7 @@ def arguments() -> Parser:
         "--fail-below",
         type=argument_type(read_ratio),
         metavar="RATIO",
-        help="exit with 1 if NEW / OLD is below this by more than noise, or if a cell fails now",
+        help="exit with 1 if NEW / OLD is below this, even inconclusively, or if a cell fails now",
     )
     add_json(parser)
     return parser

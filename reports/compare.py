@@ -2,7 +2,16 @@
 
 import msgspec
 
-from gputop_llm.core.comparison import Difference, Result, differences, setup_changes
+from gputop_llm.core.comparison import (
+    LEAST_NOISE,
+    MOST_REPEATS,
+    Difference,
+    Gate,
+    Result,
+    differences,
+    gate,
+    setup_changes,
+)
 from gputop_llm.core.text import one_line
 from gputop_llm.core.units import MISSING, counted, number
 from gputop_llm.reports.formats import Json, aligned
@@ -39,27 +48,52 @@ def _notes(old: Result, new: Result, found: list[Difference]) -> list[str]:
     return notes
 
 
-def _gate_text(found: list[Difference], least: float) -> str:
-    failing = sum(difference.falls_below(least) for difference in found)
-    if failing:
-        return f"FAIL: {counted(failing, 'figure')} below {least:g} of OLD."
-    text = f"PASS: nothing is clearly below {least:g} of OLD."
-    doubtful = sum(difference.ratio is not None and difference.ratio < least for difference in found)
-    if doubtful:
-        text += f" Noise explains {counted(doubtful, 'drop')} past it; raise --repeat to settle that."
-    return text
+def _against_limit(difference: Difference) -> str:
+    name = f"  {difference.phase}, {one_line(difference.cell)}"
+    if difference.ratio is None:
+        return f"{name}: no rate in NEW"
+    if difference.ratio_low is None or difference.ratio_high is None:
+        return f"{name}: {difference.ratio:.3g}x"
+    return f"{name}: {difference.ratio:.3g}x ({difference.ratio_low:.3g} to {difference.ratio_high:.3g})"
+
+
+def _what_would_decide(result: Gate) -> str:
+    if result.repeats_needed:
+        repeats = result.repeats_needed
+        return f"{repeats} repeats would decide: measure both again with --repeat {repeats}."
+    if any(difference.may_be_drift for difference in result.undecided):
+        return f"No repeats would decide, since a machine drifts by {LEAST_NOISE:.0%}: lower --fail-below."
+    return f"Not even {MOST_REPEATS:,} repeats would decide: stop other work, or move --fail-below."
+
+
+def _gate_lines(result: Gate, least: float) -> list[str]:
+    below = f"below {least:g} of OLD"
+    if result.outcome == "passed":
+        return [f"PASS: nothing is {below}."]
+    if result.outcome == "failed":
+        figures = counted(len(result.failed), "figure")
+        return [f"FAIL: {figures} {below}.", *map(_against_limit, result.failed)]
+    return [
+        f"INCONCLUSIVE: {counted(len(result.undecided), 'figure')} {below}, but not by more than noise.",
+        *map(_against_limit, result.undecided),
+        _what_would_decide(result),
+    ]
 
 
 def compare_json(old: Result, new: Result, least: float | None) -> Json:
     """`least` is the lowest ratio that passes the gate, if there is one."""
-    found = differences(old, new)
+    found, result = differences(old, new), gate(old, new, least) if least else None
     return {
-        "rows": msgspec.to_builtins(found),
+        "rows": [
+            msgspec.to_builtins(each) | {"outcome": each.outcome(least) if least else None} for each in found
+        ],
         "setup_changes": {
             name: {"old": was, "new": now} for name, (was, now) in setup_changes(old, new).items()
         },
         "notes": _notes(old, new, found),
-        "passed": not any(difference.falls_below(least) for difference in found) if least else None,
+        "passed": result.outcome == "passed" if result else None,
+        "outcome": result.outcome if result else None,
+        "repeats_needed": result.repeats_needed if result else None,
     }
 
 
@@ -75,5 +109,5 @@ def compare_text(old: Result, new: Result, least: float | None) -> str:
     lines += aligned([["set-up", "OLD", "NEW"], *changes], 3) if changes else ["The set-up is the same."]
     lines += map(one_line, _notes(old, new, found))
     if least:
-        lines.append(_gate_text(found, least))
+        lines += _gate_lines(gate(old, new, least), least)
     return "\n".join(lines).rstrip()

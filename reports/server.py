@@ -12,6 +12,7 @@ from gputop_llm.reports.run_json import model_json
 from gputop_llm.reports.words.advice import no_verdict
 from gputop_llm.reports.words.counts import count_caveat
 from gputop_llm.reports.words.explain import verdict_label
+from gputop_llm.reports.words.server_advice import watching_advice
 
 
 def traffic_json(snapshot: Snapshot) -> Json | None:
@@ -28,6 +29,7 @@ def traffic_json(snapshot: Snapshot) -> Json | None:
         "bound": verdict.bound,
         "evidence": verdict.evidence,
         "ceiling_fraction": verdict.ceiling_fraction,
+        "advice": [advice.to_json() for advice in watching_advice(snapshot)],
     }
 
 
@@ -44,6 +46,7 @@ def traffic_text(snapshot: Snapshot, width: int) -> str:
         rows.append(("verdict", f"{verdict}. {batch_text(traffic)}"))
     elif phase:
         rows.append(("verdict", no_verdict(model, phase)))
+    rows += [("advice", advice.text) for advice in watching_advice(snapshot)]
     if caveat := count_caveat(model):
         rows.append(("note", caveat))
     if traffic.missing:

@@ -31,7 +31,8 @@ def compare(
 ) -> CompareResult:
     """Set two results side by side: saved JSON, recordings, or what `run`, `race` and `bench` returned.
 
-    With `fail_below`, `passed` says whether every rate kept that ratio, as far as noise can tell.
+    With `fail_below`, `passed` says whether every rate kept that ratio. If one did not, `outcome` is
+    `failed`, or `inconclusive` where noise may explain it; `repeats_needed` would then decide.
     """
     least = None if fail_below is None else checked("fail_below", read_ratio, fail_below)
     (before, old_name), (after, new_name) = _read(old, "old"), _read(new, "new")

@@ -5,6 +5,16 @@ from gputop_llm.results.gpus import GpusResult
 from gputop_llm.results.model import Model
 
 
+class ServerAdvice(Record):
+    cause: str
+    evidence: str
+    flag: str
+    """In the server's own spelling."""
+    value: str | None
+    """The flag's present value, if that is known."""
+    text: str
+
+
 class ServerTraffic(Record):
     url: str
     local: bool
@@ -24,6 +34,7 @@ class ServerTraffic(Record):
     estimated: bool
     bound: str
     ceiling_fraction: float | None
+    advice: list[ServerAdvice]
     missing: str | None
     """What the server does not expose, and the flag that would."""
 

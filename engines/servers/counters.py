@@ -1,6 +1,7 @@
 """One look at a server's own counters. It asks for no generation."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from math import isclose
 from statistics import fmean
 from typing import Literal, NamedTuple
@@ -79,6 +80,8 @@ class Counters(NamedTuple):
     """The data-parallel groups that have a request running."""
     shared_layers: Literal["experts", "feed-forward"] | None = None
     kv_type: str | None = None
+    cache_config: Mapping[str, str] = {}
+    """vLLM's settings for its cache."""
 
 
 def _label_number(series: Series, name: str) -> int:
@@ -157,6 +160,7 @@ def parse_metrics(text: str, model: str | None) -> Counters:
     # Only data-parallel attention puts groups on different tensor-parallel ranks.
     splits_attention = len({_rank(each) for each in running}) > 1
     has_engines = len({each.labels.get("engine") for each in running}) > 1
+    cache_config = by_name[_CACHE_CONFIG][0].labels if _CACHE_CONFIG in by_name else {}
     return Counters(
         values,
         lumpy=not (is_vllm or _LIVE in by_name),
@@ -165,7 +169,8 @@ def parse_metrics(text: str, model: str | None) -> Counters:
         itl_is_per_pass=is_vllm,
         copies=max(1, len(groups)),
         shared_layers="feed-forward" if splits_attention else "experts" if has_engines else None,
-        kv_type=next((each.labels.get("cache_dtype") for each in by_name.get(_CACHE_CONFIG, ())), None),
+        kv_type=cache_config.get("cache_dtype"),
+        cache_config=cache_config,
     )
 
 

@@ -95,11 +95,38 @@ def _on_gpus(
     return tuple(places)
 
 
+def _offloads(flags: Flags, served: Served, outline: Outline | None) -> bool:
+    layers = len(outline.shape.layers) if outline else 0
+    return dialect_of(served.kind).offloads(flags, layers) or (served.gpu_share or 1) < 0.99
+
+
+def _with_offloading(
+    server: Server, held: dict[Gpu, int | None], flags: Flags, served: Served, outline: Outline | None
+) -> Server:
+    """Flags about GPU layers mean nothing on a machine with no GPU, so the server must be seen on one."""
+    if served.gpu_share:
+        return replace(server, offloaded=served.gpu_share < 0.99, gpu_share=served.gpu_share)
+    vram = sum(filter(None, held.values()))
+    share = vram / outline.shape.multiplied.bytes if vram and outline else 1
+    # llama-server leaves layers on the CPU by itself. The others may have the rest on another host.
+    if served.kind == "llama-server" and share < 0.9:
+        return replace(server, offloaded=True, gpu_share=share)
+    uses_gpus = bool(held) or dialect_of(served.kind).splits_tensors
+    return replace(server, offloaded=uses_gpus and _offloads(flags, served, outline))
+
+
+def _cores(worker: psutil.Process) -> tuple[int, int]:
+    """The logical CPUs that a server may use, and the physical cores among them."""
+    logical = allowed = psutil.cpu_count() or 1
+    with contextlib.suppress(psutil.Error, AttributeError):  # macOS has no affinity.
+        allowed = len(worker.cpu_affinity())
+    return allowed, min(allowed, psutil.cpu_count(logical=False) or logical)
+
+
 def _why_not_these_gpus(
     held: dict[Gpu, int | None], flags: Flags, served: Served, outline: Outline | None
 ) -> str | None:
-    layers = len(outline.shape.layers) if outline else 0
-    if dialect_of(served.kind).offloads(flags, layers) or (served.gpu_share or 1) < 0.99:
+    if _offloads(flags, served, outline):
         return "The server keeps part of the model on the CPU"
     needed = math.prod(count(flags, f"--{way}-parallel-size") or 1 for way in ("tensor", "pipeline"))
     copies = max(count(flags, name) or 1 for name in ("--data-parallel-size", "--attn-dp-size"))
@@ -149,7 +176,9 @@ def describe(
     outline, flags = given or _outline(served, process), _flags(served, [process, *workers[:1]])
     info = _unplaced(address, served, load, outline, flags)
     assert info.server
-    server, (nowhere,) = info.server, info.placements
+    pids, (nowhere,) = tuple(worker.pid for worker in workers), info.placements
+    held = {gpu: each.memory_bytes for gpu in gpus for each in gpu.processes or () if each.pid in pids}
+    server = _with_offloading(info.server, held, flags, served, outline)
 
     def elsewhere(why: str) -> tuple[ModelInfo, None]:
         return replace(info, server=replace(server, why_elsewhere=why)), None
@@ -158,9 +187,7 @@ def describe(
         return elsewhere("The model is not loaded")
     if not workers:
         return elsewhere(_NOT_HERE)
-    pids = tuple(worker.pid for worker in workers)
     here = replace(info, server=replace(server, pids=pids))
-    held = {gpu: each.memory_bytes for gpu in gpus for each in gpu.processes or () if each.pid in pids}
     if held:
         if why := _why_not_these_gpus(held, flags, served, outline):
             return elsewhere(why)
@@ -169,7 +196,10 @@ def describe(
         return replace(here, placements=places, tensor_parallel=together, driver=driver), pids[0]
     if not dialect.on_cpu(workers[0], flags, served):
         return elsewhere("The devices that the server uses are not known")
-    threads = load.threads or count(flags, "--threads") or psutil.cpu_count(logical=False) or 1
+    stated = count(flags, "--threads") or count(flags, "num_thread")
+    threads = load.threads or stated or psutil.cpu_count(logical=False) or 1
     roofs = server_cpu_roofs(threads, load, may_measure, report)
     place = replace(nowhere, device=CPU, name=cpu_name(), roofs=roofs)
-    return replace(here, placements=(place,), threads=threads), pids[0]
+    cores, physical_cores = _cores(workers[0])
+    on_cpu = replace(server, pids=pids, physical_cores=physical_cores)
+    return replace(info, server=on_cpu, placements=(place,), threads=threads, cores=cores), pids[0]

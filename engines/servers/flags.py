@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import psutil
 
+from gputop_llm.core.server_settings import positive_count
 from gputop_llm.sensors.command_line import masked_words
 
 Flags = Mapping[str, str]
@@ -74,11 +75,7 @@ def of_process(known: Sequence[Flag], process: psutil.Process) -> dict[str, str]
 
 
 def count(flags: Flags, name: str) -> int | None:
-    """The value, if it is a positive whole number. To vLLM, 8k is 8,000 and 8K is 8,192."""
-    text = flags.get(name, "")
-    factor = {"k": 1000, "K": 1024}.get(text[-1:], 1)
-    digits = text[:-1] if factor > 1 else text
-    return int(digits) * factor if digits.isdecimal() and len(digits) < 9 and int(digits) else None
+    return positive_count(flags.get(name, ""))
 
 
 def is_set(flags: Flags, name: str) -> bool:

@@ -4,6 +4,7 @@ from collections import deque
 from typing import NamedTuple
 
 from gputop_llm.core.events import Traffic
+from gputop_llm.core.server_settings import ENOUGH_DRAFTS
 from gputop_llm.engines.servers.counters import Counters, Slot
 
 # Latencies, and counters that move only when a request ends, are averaged over this long.
@@ -79,7 +80,24 @@ class Meter:
             drafted_per_pass=drafted,
             copies=now.copies,
             shared_layers=now.shared_layers,
+            queue_is_steady=self._queue_is_steady(),
+            preempted=_whole(self._rise(_OLDEST, "preempted")) if len(looks) > 1 else None,
+            prompted=self._rise(_OLDEST, "prompted") if len(looks) > 1 else None,
+            acceptance=self._acceptance(),
+            longest_context=_longest_context(now),
         )
+
+    def _queue_is_steady(self) -> bool:
+        if len(self._looks) < 2:
+            return False
+        last, now = self._looks[_PREVIOUS].counters, self._now
+        return bool(last.values.get("waiting") and now.values.get("waiting")) and _running(last) == _running(
+            now
+        )
+
+    def _acceptance(self) -> float | None:
+        drafted, accepted = self._rise(_OLDEST, "drafted"), self._rise(_OLDEST, "accepted")
+        return accepted / drafted if accepted is not None and drafted and drafted >= ENOUGH_DRAFTS else None
 
     @property
     def _now(self) -> Counters:
@@ -183,6 +201,11 @@ def _ratio(amount: float | None, count: float | None) -> float | None:
 
 def _whole(value: float | None) -> int | None:
     return None if value is None else min(round(value), 2**24)
+
+
+def _longest_context(counters: Counters) -> int | None:
+    slots = (counters.slots or {}).values()
+    return max((slot.context for slot in slots if slot.busy and slot.context), default=None)
 
 
 def _running(counters: Counters) -> int | None:

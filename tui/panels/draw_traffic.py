@@ -9,6 +9,7 @@ from gputop_llm.core.text import one_line
 from gputop_llm.core.units import MISSING
 from gputop_llm.reports.words.advice import no_verdict
 from gputop_llm.reports.words.explain import evidence
+from gputop_llm.reports.words.server_advice import watching_advice
 from gputop_llm.tui import look
 from gputop_llm.tui.look import MUTED, figure, muted
 from gputop_llm.tui.panels.draw_verdict import roof_bars, verdict_badge
@@ -38,14 +39,29 @@ def _figures(seen: Traffic, with_missing: bool) -> list[Text]:
     ]
 
 
+def _advice_lines(snapshot: Snapshot, width: int, room: int) -> list[Text]:
+    """The first piece of advice, and as many more as fit whole."""
+    lines: list[Text] = []
+    for advice in watching_advice(snapshot):
+        # It would come and go with each answer of our own, and move the screen.
+        if snapshot.run and advice.cause == "no_speculation":
+            continue
+        wrapped = look.wrap(advice.text, width, look.WARM)
+        if lines and len(lines) + len(wrapped) > room:
+            break
+        lines += wrapped
+    return lines
+
+
 def traffic(snapshot: Snapshot, width: int, height: int) -> Drawing:
-    """In full until a prompt of our own has run, and then in one line."""
+    """In full until a prompt of our own has run, and then in one line and any advice."""
     model, seen, phase = snapshot.model, snapshot.traffic, snapshot.in_flight
     title = Text("Server traffic", f"bold {look.TEXT}")
     if model is None or model.server is None:
         return Drawing([], title)
     if phase:
         title = Text.assemble(title, " ", verdict_badge(phase.verdict))
+    rows = 1 if snapshot.run else _FULL_LINES - (width >= 100)
     if seen is None:
         lines = [muted("Reading its counters.")]
     elif seen.error:
@@ -54,6 +70,8 @@ def traffic(snapshot: Snapshot, width: int, height: int) -> Drawing:
     elif snapshot.run:
         known = _figures(seen, with_missing=False)
         lines = [look.fit(known, width, "  ") if known else look.cell(muted(seen.missing or ""), width)]
+        lines += _advice_lines(snapshot, width, room=1)
+        rows = len(lines)
     else:
         lines = _flowed(_figures(seen, with_missing=width >= _NARROW), width)
         words = (
@@ -69,8 +87,9 @@ def traffic(snapshot: Snapshot, width: int, height: int) -> Drawing:
             words = batch_text(seen)
         elif phase:
             words = no_verdict(model, phase)
+        advice = _advice_lines(snapshot, width, room=rows - len(lines))
+        lines = [*lines[: max(0, rows - len(advice))], *advice]
         lines += look.wrap_text(
             Text.assemble(words + " " * bool(words), muted(one_line(seen.missing or ""))), width
         )
-    rows = 1 if snapshot.run else _FULL_LINES - (width >= 100)
     return Drawing([*lines, *[Text()] * rows][:rows], title)

@@ -15,6 +15,7 @@ LLAMA_FLAGS = (
     Flag("--cache-type-k -ctk", "LLAMA_ARG_CACHE_TYPE_K"),
     Flag("--cache-type-v -ctv", "LLAMA_ARG_CACHE_TYPE_V"),
     Flag("--cache-ram -cram", "LLAMA_ARG_CACHE_RAM"),
+    Flag("--no-cache-prompt", is_switch=True),
     Flag("--cache-reuse", "LLAMA_ARG_CACHE_REUSE"),
     Flag("--n-gpu-layers -ngl --gpu-layers", "LLAMA_ARG_N_GPU_LAYERS"),
     Flag("--device -dev", "LLAMA_ARG_DEVICE"),

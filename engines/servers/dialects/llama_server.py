@@ -29,7 +29,7 @@ from gputop_llm.engines.servers.dialects.llama_flags import (
     llama_kv_bytes,
     llama_offloads,
 )
-from gputop_llm.engines.servers.flags import Flags, count, from_words, of_process
+from gputop_llm.engines.servers.flags import Flags, count, from_page, from_words, of_process
 from gputop_llm.models.formats.tensors import positive
 from gputop_llm.sensors.http import Http, Refused, objects, part
 from gputop_llm.sensors.server_processes import count_flag, flag
@@ -88,7 +88,10 @@ class LlamaServer(Dialect):
             served = served._replace(loaded=part(entry, "status", "value") == "loaded")
         elif meta is None:
             raise Refused(f"{address.title} is still loading its model. Try again when it is ready.", 503)
+        # The slots' number, also where it is left to the server or its command line cannot be read.
+        slots = from_page(LLAMA_FLAGS, {"parallel": positive(part(props, "total_slots"))})
         return served._replace(
+            flags=tuple((dict(served.flags) | slots).items()),
             version=short_text(part(props, "build_info")) or version,
             context=positive(part(props, "default_generation_settings", "n_ctx") or part(meta, "n_ctx")),
             source=short_text(part(props, "model_path")) or served.source,

@@ -23,6 +23,7 @@ from gputop_llm.models.formats.tensors import positive
 from gputop_llm.sensors.http import Http, Refused, objects, part
 
 _VARIABLES = ("OLLAMA_NUM_PARALLEL", "OLLAMA_KV_CACHE_TYPE", "OLLAMA_FLASH_ATTENTION", "OLLAMA_KEEP_ALIVE")
+_PARAMETERS = ("num_thread", "num_gpu", "num_batch", "draft_num_predict")
 
 
 def _header(shown: object) -> GgufHeader | None:
@@ -55,6 +56,12 @@ def _lacks_arrays(header: GgufHeader) -> bool:
 def _weights_file(shown: object) -> str | None:
     lines = str(part(shown, "modelfile")).split("\n")
     return next((line.removeprefix("FROM ") for line in lines if line.startswith("FROM /")), None)
+
+
+def _parameters(shown: object) -> tuple[tuple[str, str], ...]:
+    """Those of a Modelfile that bear on speed. They come as text, a name and a value on each line."""
+    pairs = (line.split() for line in str(part(shown, "parameters")).splitlines())
+    return tuple((pair[0], pair[1][:20]) for pair in pairs if len(pair) == 2 and pair[0] in _PARAMETERS)
 
 
 async def _models(http: Http, url: str) -> dict[str, Json]:
@@ -117,6 +124,7 @@ class Ollama(Dialect):
             gpu_share=(vram or 0) / size if size else None,
             loaded=entry is not None,
             elsewhere=bool(part(shown, "remote_host")),
+            flags=_parameters(shown),
             speculates="\nDRAFT " in str(part(shown, "modelfile")),
         )
 

@@ -52,7 +52,12 @@ class Vllm(Dialect):
         about = await optional(http, f"{address.root}/version")
         with contextlib.suppress(Refused):
             metrics = await read_metrics(http, f"{address.root}/metrics", served.model)
-            flags = from_page(self.known_flags, {"kv_cache_dtype": metrics.kv_type})
+            stated = {
+                "kv_cache_dtype": metrics.kv_type,
+                "gpu_memory_utilization": metrics.cache_config.get("gpu_memory_utilization"),
+                "no_enable_prefix_caching": metrics.cache_config.get("enable_prefix_caching") == "False",
+            }
+            flags = from_page(self.known_flags, stated)
             served = served._replace(flags=tuple(flags.items()), speculates=metrics.speculating)
         return served._replace(version=short_text(part(about, "version")))
 
