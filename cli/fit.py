@@ -17,6 +17,10 @@ examples:
   gputop-llm fit llama-3-8b --quant Q4_K_M --context 8k
   gputop-llm fit llama-3-70b --gpu "4x RTX 4000 Ada" --gpu "A100 PCIe 80GB"
   gputop-llm fit qwen3-32b --quant 4.0bpw --gpu 3090 --price 700 --electricity 0.30
+  gputop-llm fit gpt-oss-120b --gpu 3090 --ram 96G --ram-bandwidth 60
+  gputop-llm fit qwen3-32b --engine vllm --quant FP8 --users 50 --min-tok-s 20
+  gputop-llm fit llama-3.3-70b --budget 3000
+  gputop-llm fit --gpu 4090
 """
 
 

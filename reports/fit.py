@@ -1,17 +1,16 @@
-"""Predictions as JSON and as text."""
-
-import textwrap
+"""Predictions as JSON. reports/fit_tables.py has them as text."""
 
 import msgspec
 
-from gputop_llm.core.fit.prediction import Prediction, Rate
-from gputop_llm.core.text import one_line
-from gputop_llm.core.units import MISSING, gib, whole
-from gputop_llm.reports.formats import aligned
+from gputop_llm.core.fit.choice import Choice, Serving, as_choice
+from gputop_llm.core.fit.offload import Offload
+from gputop_llm.core.fit.ranges import Rate
+from gputop_llm.reports.fit_tables import fit_text
 from gputop_llm.reports.words import fit as words
 from gputop_llm.reports.words.fit import FitReport
+from gputop_llm.reports.words.fit_answer import answer, compared_pairs
 
-_WIDTH = 80
+__all__ = ["fit_json", "fit_text"]
 
 
 def _rate_json(name: str, rate: Rate | None) -> dict[str, object]:
@@ -23,8 +22,35 @@ def _rate_json(name: str, rate: Rate | None) -> dict[str, object]:
     }
 
 
-def _row_json(row: Prediction, report: FitReport) -> dict[str, object]:
+def _offload_json(offload: Offload) -> dict[str, object]:
     return {
+        "gpu_layers": offload.gpu_layers,
+        "cpu_moe": offload.cpu_moe,
+        **_rate_json("decode", offload.decode),
+        **_rate_json("prefill", offload.prefill),
+        "binds": offload.binds,
+        "vram_bytes": round(offload.vram_bytes),
+        "ram_bytes": round(offload.ram_bytes),
+        "flags": offload.flags,
+        "own_flags": offload.own_flags,
+    }
+
+
+def _serving_json(serving: Serving | None) -> dict[str, object]:
+    rates = serving.by_batch if serving else ()
+    return {
+        "most_streams": serving and serving.most_streams,
+        "cache_bytes": serving and serving.cache_bytes,
+        "memory_share": serving and serving.share,
+        "basis": serving and serving.basis,
+        "flags": serving and serving.flags,
+        "by_batch": [rate._asdict() | {"stream_tok_s": rate.stream_tok_s} for rate in rates],
+    }
+
+
+def _row_json(row: Choice, report: FitReport) -> dict[str, object]:
+    return {
+        "model": row.model or report.model,
         "gpu": row.card.name,
         "count": row.count,
         "quant": row.quant,
@@ -49,125 +75,44 @@ def _row_json(row: Prediction, report: FitReport) -> dict[str, object]:
         "usd_per_million_tokens": row.usd_per_million(report.tariff),
         "local": row.card.is_local,
         "calibrated_by": row.calibrated_by,
+        "decode_assumed": row.decode and row.decode.assumed,
+        "prefill_assumed": row.prefill and row.prefill.assumed,
+        "stream_tok_s": row.stream_tok_s,
+        "replicas": row.replicas,
+        "offload": row.offload and _offload_json(row.offload),
+        "ram_needed_bytes": row.ram_needed and round(row.ram_needed),
+        "free_bytes": row.free_bytes and round(row.free_bytes),
+        "fits_now": row.fits_now,
+        **_serving_json(row.serving),
         "notes": list(row.notes),
     }
 
 
-def _pairs(report: FitReport) -> list[tuple[Prediction, Prediction]]:
-    """The two cards' rows for each format, if exactly two choices of cards were asked for."""
-    half = len(report.rows) // 2
-    two = len({row.label for row in report.rows}) == 2
-    return list(zip(report.rows[:half], report.rows[half:], strict=True)) if two else []
-
-
 def fit_json(report: FitReport) -> dict[str, object]:
-    job = {key: getattr(report.job, key) for key in ("context", "batch", "kv", "tensor_parallel")}
-    pairs = _pairs(report)
+    job, need, host, pairs = report.job, report.need, report.host, compared_pairs(report)
+    model = {
+        "name": report.model,
+        "parameters": report.parameters,
+        "active_parameters": report.active_parameters,
+        "count_caveat": report.count_caveat,
+    }
     return {
         "kind": "fit",
         "predicted": True,
-        "model": {
-            "name": report.model,
-            "parameters": report.parameters,
-            "active_parameters": report.active_parameters,
-            "count_caveat": report.count_caveat,
-        },
-        **job,
+        "answer": answer(report),
+        "model": model if report.model else None,
+        "context": job.context,
+        "batch": job.batch,
+        "kv": report.kv,
+        "tensor_parallel": job.tensor_parallel,
+        "budget_usd": report.budget_usd,
+        "users": need.users if need else None,
+        "min_tok_s": need.min_tok_s if need else None,
+        "ram_bytes": round(host.ram_bytes) if host else None,
+        "ram_bandwidth_gb_s": host.ram_bandwidth / 1e9 if host else None,
         "tariff": msgspec.to_builtins(report.tariff),
-        "rows": [_row_json(row, report) for row in report.rows],
+        "rows": [_row_json(as_choice(row), report) for row in report.rows],
         "comparison": [{"quant": pair[0].quant, "what_matters": words.what_matters(*pair)} for pair in pairs],
         "cards": [msgspec.to_builtins(row.card) for row in pairs[0]] if pairs else [],
         "notes": list(report.notes),
     }
-
-
-def _wrapped(text: str) -> list[str]:
-    return textwrap.wrap(one_line(text), _WIDTH, break_on_hyphens=False)
-
-
-def _chart(report: FitReport) -> list[str]:
-    rows = report.ranked
-    table = [
-        [
-            report.label(row),
-            words.rate_text(row.decode),
-            words.range_text(row.decode),
-            row.decode.bound if row.decode else MISSING,
-        ]
-        for row in rows
-    ]
-    header, *lines = aligned([["Decode", "tok/s", "range", "limit"], *table])
-    room = max(10, _WIDTH - len(header) - 2)
-    top = max((row.decode.high for row in rows if row.decode), default=1)
-
-    def bar(row: Prediction) -> str:
-        if row.decode is None:
-            return "" if row.fits else words.misfit_text(row)
-        return words.bar_text(row.decode, top, room, "=~|")
-
-    return [header, *(f"{line}  {bar(row)}".rstrip() for line, row in zip(lines, rows, strict=True))]
-
-
-def _tables(report: FitReport) -> list[list[list[str]]]:
-    """Prefill, memory and cost, each with its headings first."""
-    rows, tariff = report.ranked, report.tariff
-    running = [row for row in rows if row.decode]
-    prefill = [["Prefill", "tok/s", "range", "limit", "first token"]] + [
-        [
-            report.label(row),
-            words.rate_text(row.prefill),
-            words.range_text(row.prefill),
-            row.prefill.bound,
-            words.ttft_text(row),
-        ]
-        for row in running
-        if row.prefill
-    ]
-    memory = [["Memory, GiB", "fits", "weights", "KV", "buffers", "of", "max ctx", "cards"]] + [
-        [
-            report.label(row), "yes" if row.fits else "NO", gib(row.footprint.weights), gib(row.footprint.kv),
-            f"~{gib(row.footprint.buffers)}", gib(row.count * row.card.usable_bytes),
-            whole(row.longest_context), whole(row.fewest_cards),
-        ]
-        for row in rows
-    ]  # fmt: skip
-    cost = [["Cost", "price", "tok/s per $", "per W", "$ per Mtok"]] + [
-        [
-            report.label(row),
-            words.price_text(row),
-            *map(words.about, (row.tok_s_per_usd, row.tok_s_per_watt, row.usd_per_million(tariff))),
-        ]
-        for row in running
-    ]
-    return [table for table in (prefill, memory, cost) if len(table) > 1]
-
-
-def _notes(report: FitReport) -> list[str]:
-    notes = ["Speeds are over all streams, for a run that fills the context from empty."]
-    if any(row.decode for row in report.rows):
-        notes.append(words.tariff_text(report.tariff))
-    if any(row.card.is_local for row in report.rows):
-        notes.append("* is this machine's own.")
-    labels_by_note: dict[str, list[str]] = {}
-    for row in report.ranked:
-        for note in words.row_notes(row):
-            labels_by_note.setdefault(note, []).append(report.label(row))
-    for note, labels in labels_by_note.items():
-        whose = ", ".join(labels) if len(labels) <= 8 else f"{len(labels)} rows"
-        notes.append(f"{whose}: {note}")
-    return [*notes, *(note for note in report.notes if note != report.count_caveat)]
-
-
-def fit_text(report: FitReport) -> str:
-    parts = [_wrapped(f"PREDICTED, not measured: {words.job_text(report)}")]
-    if report.count_caveat:
-        parts.append(_wrapped(report.count_caveat))
-    parts.append(_chart(report))
-    parts += map(aligned, _tables(report))
-    pairs = _pairs(report)
-    if pairs:
-        parts.append(aligned(words.side_by_side(*pairs[0])[:-2]))
-    for pair in pairs:
-        parts.append(_wrapped(f"At {pair[0].quant}: {' '.join(words.what_matters(*pair))}"))
-    parts.append([line for note in _notes(report) for line in _wrapped(note)])
-    return "\n\n".join("\n".join(part) for part in parts)

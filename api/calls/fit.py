@@ -1,21 +1,28 @@
 """`gputop_llm.fit`."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
-from typing import cast
 
 from msgspec.structs import replace
 
 from gputop_llm.calls.fit_cards import chosen_cards
-from gputop_llm.core.commands import DEFAULT_CONTEXT, Load
-from gputop_llm.core.engines import ENGINES, EngineSpec, engines_that_run
-from gputop_llm.core.errors import BadInput, Problem
+from gputop_llm.calls.fit_estimators import Estimates, Ram
+from gputop_llm.calls.fit_models import best_known_models, named_model
+from gputop_llm.core.commands import Load
+from gputop_llm.core.errors import BadInput
 from gputop_llm.core.fit.calibration import Measurement
 from gputop_llm.core.fit.cards import Card
-from gputop_llm.core.fit.footprint import FitEngine, Job
-from gputop_llm.core.fit.prediction import Predictor, RunningCosts
-from gputop_llm.models.built_in import DESIGNS, built_in_name
+from gputop_llm.core.fit.choice import Choice
+from gputop_llm.core.fit.prediction import RunningCosts
+from gputop_llm.core.fit.shopping import (
+    CARDS_IN_A_MACHINE,
+    Need,
+    affordable,
+    fewest_that_serve,
+    worth_buying,
+)
+from gputop_llm.core.units import counted
 from gputop_llm.models.outline import Outline, read_outline
 from gputop_llm.models.spec import names_a_server
 from gputop_llm.reports.fit import fit_json, fit_text
@@ -44,46 +51,6 @@ def _outline(request: FitRequest, model: str) -> Outline:
     return Outline(served.name, served.format, served.shape)
 
 
-def _outlines(question: FitQuestion, read: Callable[[str], Outline]) -> list[Outline]:
-    """The model in each of the formats asked for."""
-    model, quants = os.fspath(question.model), question.quant
-    built_in = built_in_name(model)
-    if not quants and built_in and question.engine:
-        engine = _estimated_engine(question.engine)
-        quants = quants if "GGUF" in engine.formats else [engine.usual_quant]
-    if not quants:
-        outline = read(model)
-        return [outline.quantized(DESIGNS[built_in].usual_quant) if built_in == outline.name else outline]
-    try:
-        outline = read(model)
-    except BadInput as error:
-        # A repository of several GGUF files or EXL2 branches has the real sizes of each.
-        try:
-            return [read(f"{model}:{quant}") for quant in quants]
-        except Problem:
-            raise error from None
-    by_format = {each.format: each for each in map(outline.quantized, quants)}
-    return list(by_format.values())
-
-
-def _estimated_engine(estimator: str) -> EngineSpec:
-    """The engine behind a set of constants, whose name may add a variant: `llamacpp-2024`."""
-    return next(engine for engine in ENGINES.values() if estimator.startswith(engine.estimator))
-
-
-def _engine(asked: FitEngine | None, quant: str) -> FitEngine:
-    """The constants that predict this format: those asked for, or those of the engine that would run it."""
-    model_format = "EXL2" if quant.endswith("bpw") else quant
-    if model_format not in ("EXL2", "GPTQ"):
-        model_format = "GGUF"
-    if not asked:
-        return cast(FitEngine, engines_that_run(model_format)[0].estimator)
-    engine = _estimated_engine(asked)
-    if model_format not in engine.formats and quant not in ("F16", "BF16"):
-        raise BadInput(f"{asked} does not run {quant}. Drop --engine, or give --quant {engine.usual_quant}.")
-    return asked
-
-
 def _measurements(question: FitQuestion, own: dict[str, Card]) -> tuple[list[Measurement], list[str]]:
     """What calibrates the predictions, and notes on what could not be used."""
     if not question.calibrate:
@@ -106,6 +73,50 @@ def _runs_on(card: Card, engine: str, measured: list[Measurement], own: dict[str
     return [run for run in runs if card.memory != "RAM" or run.threads == runs[-1].threads]
 
 
+def _need(question: FitQuestion) -> Need | None:
+    if not question.users and not question.min_tok_s:
+        return None
+    return Need(question.users or question.batch, question.min_tok_s or 0)
+
+
+def _choices(question: FitQuestion, estimates: Estimates, card: Card, count: int) -> Iterator[Choice]:
+    """The rows for one kind of card. A search chooses how many of it, unless the question did."""
+    need, batch, most = _need(question), estimates.job.batch, affordable(card, question.budget)
+    is_fixed = count > 1 or not question.model or "local" in map(str.lower, question.gpu)
+    if not need and question.budget is None:
+        yield estimates.predict(card, count, batch)
+    elif need and not card.members:
+        serving = fewest_that_serve(estimates, card, min(most, count) if is_fixed else most, need)
+        yield from [serving] if serving else []
+    else:
+        counts = [n for n in ([count] if is_fixed else range(1, CARDS_IN_A_MACHINE + 1)) if n <= most]
+        rows = list(worth_buying(estimates, card, counts, batch))
+        yield from (row for row in rows if not need or (row.stream_tok_s or 0) >= need.min_tok_s)
+        if counts and not rows and not need and question.ram:
+            offloaded = estimates.predict(card, counts[-1], batch)
+            yield from [offloaded] if offloaded.offload else []
+
+
+def _rows(question: FitQuestion, cards: list[tuple[Card, int]], estimates: list[Estimates]) -> list[Choice]:
+    rows = []
+    for card, count in cards:
+        for each in estimates:
+            for row in _choices(question, each, card, count):
+                if question.model:
+                    rows.append(row)
+                elif row.fits or row.offload:
+                    rows.append(replace(row, model=each.outline.name))
+    return rows
+
+
+def _unpriced_note(question: FitQuestion, cards: list[tuple[Card, int]]) -> list[str]:
+    names = [card.name for card, _ in cards if card.price_usd is None and card.memory != "RAM"]
+    if question.budget is None or not names:
+        return []
+    which = ", ".join(names) if len(names) <= 3 else counted(len(names), "card")
+    return [f"Left out, for want of a price: {which}. Give one with --price NAME=USD."]
+
+
 def predict(
     question: FitQuestion, read: Callable[[str], Outline], own: dict[str, Card] | None = None
 ) -> FitReport:
@@ -113,31 +124,40 @@ def predict(
     own = own or own_cards()
     cards = chosen_cards(question, own)
     measured, notes = _measurements(question, own)
-    outlines = _outlines(question, read)
-    shape = outlines[0].shape
-    context = question.context or min(DEFAULT_CONTEXT, shape.trained_context or DEFAULT_CONTEXT)
-    if context > (shape.trained_context or context):
-        notes.append(f"The model was trained for {shape.trained_context:,} tokens, fewer than this context.")
-    job = Job(context, question.batch, question.kv, tensor_parallel=question.split == "tensor")
-    predictors = []
-    for outline in outlines:
-        engine = _engine(question.engine, outline.format)
-        predictors.append((engine, Predictor(outline.shape, outline.format, replace(job, engine=engine))))
-    rows = tuple(
-        predictor.predict(card, count, _runs_on(card, engine, measured, own))
-        for card, count in cards
-        for engine, predictor in predictors
-    )
-    costs = RunningCosts(question.electricity, question.years)
-    if caveat := shape_caveat(shape):
-        notes.insert(0, caveat)
-    return FitReport(
-        outlines[0].name, shape.parameters, job, costs, rows, tuple(notes), shape.active_parameters, caveat
-    )
+    candidates = named_model(question, read) if question.model else best_known_models(question)
+    runs, ram = partial(_runs_on, measured=measured, own=own), Ram(question)
+    estimates = [Estimates(question, candidate, runs, ram) for candidate in candidates]
+    if not question.model:
+        estimates = [each for each in estimates if _is_trained_for_it(each)] or estimates
+    job, outline = estimates[0].job, estimates[0].outline
+    if not _is_trained_for_it(estimates[0]):
+        trained = outline.shape.trained_context
+        notes.append(f"The model was trained for {trained:,} tokens, fewer than this context.")
+    rows = tuple(_rows(question, cards, estimates))
+    report = FitReport(
+        "", 0, job, RunningCosts(question.electricity, question.years), rows,
+        (*notes, *_unpriced_note(question, cards)),
+        fp8_cache=question.kv == "fp8", budget_usd=question.budget, need=_need(question),
+        by_rent=bool(question.hourly), host=ram.host,
+    )  # fmt: skip
+    if question.model:
+        shape, caveat = outline.shape, shape_caveat(outline.shape)
+        report = replace(
+            report, model=outline.name, parameters=shape.parameters, count_caveat=caveat,
+            active_parameters=shape.active_parameters, notes=(*filter(None, [caveat]), *report.notes),
+        )  # fmt: skip
+    return replace(report, rows=tuple(report.ranked)) if report.is_search else report
+
+
+def _is_trained_for_it(estimates: Estimates) -> bool:
+    return estimates.job.context <= (estimates.outline.shape.trained_context or estimates.job.context)
 
 
 @takes(FitRequest)
 def fit(request: FitRequest) -> FitResult:
-    """Predict whether a model fits each card, how fast it would run, and what that would cost."""
+    """Predict whether a model fits each card, how fast it would run, and what that would cost.
+
+    With `budget` or `users`, search the cards. With no model, list the well-known ones that run on `gpu`.
+    """
     report = predict(request, partial(_outline, request))
     return FitResult(fit_json(report), lambda width: fit_text(report))

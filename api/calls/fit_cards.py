@@ -5,6 +5,7 @@ import re
 from msgspec.structs import replace
 
 from gputop_llm.core.errors import BadInput
+from gputop_llm.core.fit.card_sets import local_choices, pooled
 from gputop_llm.core.fit.cards import Card, find_by_name
 from gputop_llm.core.fit.footprint import MOST_CARDS
 from gputop_llm.requests.base import items
@@ -48,10 +49,30 @@ def chosen_cards(question: FitQuestion, own: dict[str, Card]) -> list[tuple[Card
         return [(card, question.count) for card in known if question.count == 1 or not card.shares_ram]
     chosen = []
     for typed in question.gpu:
-        match = _COUNT_AND_NAME.fullmatch(typed)
-        name, count = (match[2], int(match[1])) if match else (typed, question.count)
-        if not 1 <= count <= MOST_CARDS:
-            raise BadInput(f"'{typed}' asks for {count} cards. Give from 1 to {MOST_CARDS}.")
-        local = [card for card in known if card.is_local] if name.lower() == "local" else None
-        chosen += [(card, count) for card in local or [find_by_name(name, known)]]
+        if typed.lower() == "local" and question.count == 1:
+            chosen += local_choices([card for card in known if card.is_local])
+        elif "+" in typed and all(card.name.lower() != typed.lower() for card in known):
+            chosen.append(_mixed_set(typed, known))
+        else:
+            chosen += _of_one_kind(typed, known, question.count)
     return list(dict.fromkeys(chosen))
+
+
+def _of_one_kind(typed: str, known: list[Card], usual_count: int) -> list[tuple[Card, int]]:
+    match = _COUNT_AND_NAME.fullmatch(typed)
+    name, count = (match[2], int(match[1])) if match else (typed, usual_count)
+    if not 1 <= count <= MOST_CARDS:
+        raise BadInput(f"'{typed}' asks for {count} cards. Give from 1 to {MOST_CARDS}.")
+    local = [card for card in known if card.is_local] if name.lower() == "local" else None
+    return [(card, count) for card in local or [find_by_name(name, known)]]
+
+
+def _mixed_set(typed: str, known: list[Card]) -> tuple[Card, int]:
+    """Cards joined by a plus, as in `4090 + 2x 3090`."""
+    kinds = [kind for part in typed.split("+") for kind in _of_one_kind(part.strip(), known, 1)]
+    members = [card for card, count in kinds for _ in range(count)]
+    if len(members) > MOST_CARDS or any(card.shares_ram for card in members):
+        raise BadInput(
+            f"'{typed}' cannot be one set. Join at most {MOST_CARDS} cards with memory of their own."
+        )
+    return pooled(members)

@@ -1,17 +1,24 @@
 """Predictions in words, for the terminal and the screen. Every predicted figure carries a `~`."""
 
+import math
 from collections.abc import Callable
+from functools import cached_property
 
 from msgspec import Struct
 
 from gputop_llm.core.fit.cards import Card
+from gputop_llm.core.fit.choice import Choice, as_choice
 from gputop_llm.core.fit.footprint import Job
-from gputop_llm.core.fit.prediction import Prediction, Rate, RunningCosts
+from gputop_llm.core.fit.offload import Host, Offload
+from gputop_llm.core.fit.prediction import Prediction, RunningCosts
+from gputop_llm.core.fit.ranges import Rate
+from gputop_llm.core.fit.shopping import Need
 from gputop_llm.core.units import GIB, MISSING, counted, decimal, gib, rough, whole
 
 
-class FitReport(Struct, frozen=True):
+class FitReport(Struct, frozen=True, dict=True):
     model: str
+    """Empty if the question was which models run."""
     parameters: int
     job: Job
     tariff: RunningCosts
@@ -20,19 +27,58 @@ class FitReport(Struct, frozen=True):
     active_parameters: int | None = None
     count_caveat: str | None = None
     """What no counting rule covers. It is the first of the notes too."""
+    fp8_cache: bool = False
+    budget_usd: float | None = None
+    need: Need | None = None
+    by_rent: bool = False
+    """Whether the cheapest is the one with the lowest rent."""
+    host: Host | None = None
 
     @property
-    def ranked(self) -> list[Prediction]:
-        """The fastest first, then those that do not fit, the nearest first."""
-        return sorted(
-            self.rows,
-            key=lambda row: (not row.fits, -row.decode.tok_s if row.decode else 0, row.fewest_cards or 99),
-        )
+    def kv(self) -> str:
+        return "fp8" if self.fp8_cache else self.job.kv
+
+    @property
+    def is_search(self) -> bool:
+        """Whether the rows were chosen, and not each asked for."""
+        return not self.model or self.budget_usd is not None or self.need is not None
+
+    def cost(self, row: Prediction) -> float | None:
+        if not self.by_rent:
+            return row.price_usd
+        return None if row.card.hourly_usd is None else row.count * row.card.hourly_usd
+
+    def _rank(self, row: Prediction) -> tuple[float, ...]:
+        rate = best_decode(row)
+        by_speed = (not row.fits, -rate.tok_s if rate else 0)
+        if self.need and self.model:
+            cost = self.cost(row)
+            return math.inf if cost is None else cost, row.count, *by_speed
+        return *by_speed, row.fewest_cards or 99
+
+    @cached_property
+    def ranked(self) -> list[Choice]:
+        """The fastest first, or for a need the cheapest. Then those that do not fit, the nearest first."""
+        return sorted(map(as_choice, self.rows), key=self._rank)
+
+    @cached_property
+    def quants(self) -> list[str]:
+        return list(dict.fromkeys(row.quant for row in self.rows))
+
+    @cached_property
+    def card_labels(self) -> list[str]:
+        return list(dict.fromkeys(row.label for row in self.rows))
 
     def label(self, row: Prediction) -> str:
-        several = len({each.quant for each in self.rows}) > 1
-        label = f"{row.label}*" if row.card.is_local else row.label
-        return f"{label} {row.quant}" if several else label
+        cards = f"{row.label}*" if row.card.is_local else row.label
+        if model := as_choice(row).model:
+            return f"{model} {row.quant}" + (f" on {cards}" if len(self.card_labels) > 1 else "")
+        return f"{cards} {row.quant}" if len(self.quants) > 1 else cards
+
+
+def best_decode(row: Prediction) -> Rate | None:
+    """The rate as it fits, or else with a part in RAM."""
+    return row.offload.decode if row.offload else row.decode
 
 
 def about(value: float | None) -> str:
@@ -45,6 +91,11 @@ def rate_text(rate: Rate | None) -> str:
 
 def range_text(rate: Rate | None) -> str:
     return f"{rough(rate.low)}-{rough(rate.high)}" if rate else MISSING
+
+
+def per_stream(row: Prediction) -> Rate | None:
+    rate, streams = row.decode, row.job.batch
+    return rate and Rate(rate.tok_s / streams, rate.low / streams, rate.high / streams, rate.bound)
 
 
 def bar_text(rate: Rate, top: float, width: int, marks: str) -> str:
@@ -78,9 +129,42 @@ def price_text(row: Prediction) -> str:
 
 
 def job_text(report: FitReport) -> str:
-    job, quants = report.job, ", ".join(dict.fromkeys(row.quant for row in report.rows))
-    engines = ", ".join(dict.fromkeys(row.job.engine for row in report.rows))
-    return f"{report.model} {quants}, context {job.context:,}, batch {job.batch}, KV {job.kv}, {engines}"
+    job = report.job
+    subject = " ".join([report.model, ", ".join(report.quants)]) if report.model else "well-known models"
+    engines = ", ".join(dict.fromkeys(row.job.engine for row in report.rows)) or job.engine
+    return f"{subject.strip()}, context {job.context:,}, batch {job.batch}, KV {report.kv}, {engines}"
+
+
+def host_text(host: Host) -> str:
+    return f"Offload counts on {gib(host.ram_bytes)} GiB of RAM, read at {host.ram_bandwidth / 1e9:.0f} GB/s."
+
+
+def placement_text(offload: Offload) -> str:
+    if offload.cpu_moe:
+        return f"the experts of {counted(offload.cpu_moe, 'layer')} in RAM"
+    return f"{counted(offload.gpu_layers, 'layer')} on the GPU and the rest in RAM"
+
+
+def _offload_text(offload: Offload) -> str:
+    return (
+        f"{rate_text(offload.decode)} tok/s ({range_text(offload.decode)}), prefill "
+        f"{rate_text(offload.prefill)}, with {placement_text(offload)} ({gib(offload.ram_bytes)} GiB); "
+        f"{'RAM' if offload.binds == 'ram' else 'the GPU'} binds"
+    )
+
+
+def free_text(row: Prediction) -> str | None:
+    if row.free_bytes is None:
+        return None
+    too_little = ", too little for this" if row.fits and not row.fits_now else ""
+    return f"{gib(row.free_bytes)} GiB is free now{too_little}."
+
+
+def copies_text(row: Choice) -> str:
+    each = counted(row.count // row.replicas, "card")
+    return (
+        f"{row.replicas} copies of the model, each on {each}" if row.replicas > 1 else "one copy of the model"
+    )
 
 
 def memory_text(row: Prediction) -> str:
@@ -94,6 +178,7 @@ def memory_text(row: Prediction) -> str:
 def misfit_text(row: Prediction) -> str:
     ways = [f"{row.fewest_cards} cards"] if row.fewest_cards else []
     ways += [f"context {row.longest_context:,}"] if row.longest_context else []
+    ways += [f"{math.ceil(row.ram_needed / GIB):,} GiB of RAM"] if row.ram_needed else []
     return f"needs {' or '.join(ways)}" if ways else "does not fit"
 
 
@@ -134,16 +219,29 @@ def side_by_side(first: Prediction, second: Prediction) -> list[list[str]]:
     ]
 
 
+def _holds(rate: Rate, other: Rate) -> bool:
+    return rate.low <= other.tok_s <= rate.high
+
+
 def _lead(first: Prediction, second: Prediction, phase: str) -> tuple[Prediction, Prediction, str] | None:
-    """The faster, the slower, and by how much, in words."""
+    """The faster, the slower, and by how much, in words. An assumed term names no winner."""
     if getattr(first, phase) is None or getattr(second, phase) is None:
         return None
     slow, fast = sorted((first, second), key=lambda row: getattr(row, phase).tok_s)
     quick, other = getattr(fast, phase), getattr(slow, phase)
+    if quick.assumed or other.assumed:
+        return fast, slow, "not ranked, since it rests on an assumed term"
     if quick.tok_s < 1.1 * other.tok_s:
         return fast, slow, "about the same on both"
+    if _holds(quick, other) and _holds(other, quick):
+        return fast, slow, "too close to call"
     unsure = ", though the ranges overlap" if quick.low < other.high else ""
     return fast, slow, f"~{quick.tok_s / other.tok_s:.1f}x faster on {fast.label}{unsure}"
+
+
+def lead_text(first: Prediction, second: Prediction, phase: str) -> str | None:
+    lead = _lead(first, second, phase)
+    return lead[2] if lead else None
 
 
 def _times(first: float | None, second: float | None, what: str) -> str:
@@ -194,10 +292,22 @@ def details(row: Prediction, tariff: RunningCosts) -> list[tuple[str, str]]:
         bound = row.prefill.bound if row.prefill else "unknown"
         rows.append(("prefill", f"{prefill}, {bound}; a full prompt in {ttft_text(row)}"))
         rows.append(("cost", _cost_text(row, tariff)))
-    return rows + [("note", note) for note in row_notes(row)]
+    return _how_to_run(as_choice(row)) + rows + [("note", note) for note in row_notes(row)]
+
+
+def _how_to_run(row: Choice) -> list[tuple[str, str]]:
+    rows = []
+    if row.offload:
+        rows += [("offload", _offload_text(row.offload)), ("flags", row.offload.flags)]
+    if row.job.batch > 1 and row.decode:
+        rows.append(("each", f"{about(row.stream_tok_s)} tok/s, from {copies_text(row)}"))
+    if row.serving and row.serving.most_streams:
+        rates = (f"{each.streams:,}: {about(each.stream_tok_s)}" for each in row.serving.by_batch)
+        rows.append(("streams", f"up to ~{row.serving.most_streams:,}; tok/s each at {', '.join(rates)}"))
+        rows.append(("flags", row.serving.flags))
+    return rows
 
 
 def row_notes(row: Prediction) -> list[str]:
-    if not row.calibrated_by:
-        return list(row.notes)
-    return [f"Calibrated by {counted(row.calibrated_by, 'measurement')} on this machine.", *row.notes]
+    calibrated = f"Calibrated by {counted(row.calibrated_by, 'measurement')} on this machine."
+    return list(filter(None, [free_text(row), calibrated if row.calibrated_by else None, *row.notes]))

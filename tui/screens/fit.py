@@ -2,6 +2,7 @@
 
 import threading
 import time
+import warnings
 from collections.abc import Callable
 from typing import ClassVar
 
@@ -10,7 +11,7 @@ from textual.binding import Binding, BindingType
 from textual.containers import Container, Horizontal
 from textual.widgets import Input, Label
 
-from gputop_llm.core.errors import Problem
+from gputop_llm.core.errors import InputNote, Problem
 from gputop_llm.core.folds.state import Snapshot
 from gputop_llm.core.text import one_line
 from gputop_llm.reports.words.fit import FitReport
@@ -28,7 +29,19 @@ _FORM = (
     {"model": "llama-3-8b", "quant": "its own", "gpu": "all"},
     {"context": "4096", "batch": "1", "kv": "f16"},
     {"count": "1", "split": "layer", "price": "launch"},
+    {"engine": "auto", "users": "", "min_tok_s": "", "budget": "", "ram": "own", "ram_bandwidth": "own"},
 )
+_LABELS = {"min_tok_s": "tok/s", "ram_bandwidth": "GB/s"}
+_ANY_MODEL = ("any", "all")
+_MORE_TERMS = (
+    ("any", "as the model: the well-known ones that run on the gpu"),
+    ("engine", "llamacpp, exllamav2, vllm or sglang; the last two take FP8, AWQ, NVFP4 and kv fp8"),
+    ("users, tok/s", "find the cheapest cards that give so many at once this rate each"),
+    ("budget", "list only what so many dollars buy"),
+    ("ram, GB/s", "the RAM for what does not fit, such as 64G, and its measured read rate"),
+)
+# Catching warnings changes the whole process, so two forms must not do it at once.
+_CATCHING = threading.Lock()
 
 
 class FitScreen(LiveScreen):
@@ -64,6 +77,7 @@ class FitScreen(LiveScreen):
         self._typed_until = 0.0
         self._asked: dict[str, str] | None = None
         self._answer: FitReport | Problem | None = None
+        self._input_notes: tuple[str, ...] = ()
         self._working: threading.Thread | None = None
         self._fields = {
             name: OrderedInput(empty, f"fit-{name}") for row in _FORM for name, empty in row.items()
@@ -82,20 +96,24 @@ class FitScreen(LiveScreen):
 
     def compose(self) -> ComposeResult:
         yield self._panels[0]
-        first, *rest = (
-            Horizontal(*(part for name in row for part in (Label(name), self._fields[name])), classes="form")
-            for row in _FORM
-        )
+        first, *middle, last = map(self._form_row, _FORM)
         yield first
-        yield Container(*rest, id="fit-form")
+        yield Container(*middle, id="fit-form")
+        yield last
         yield Container(self._panels[1], Container(*self._panels[2:], id="fit-side"), id="fit-body")
         yield from self.bottom_rows()
+
+    def _form_row(self, names: dict[str, str]) -> Horizontal:
+        parts = (part for name in names for part in (Label(_LABELS.get(name, name)), self._fields[name]))
+        return Horizontal(*parts, classes="form")
 
     def tick(self) -> None:
         """One prediction at a time, on a thread, since a header may have to come from the hub."""
         if self._working is None or not self._working.is_alive():
             if isinstance(self._answer, FitReport):
-                self._view = self._view._replace(report=self._answer, error=None)
+                self._view = self._view._replace(
+                    report=self._answer, error=None, input_notes=self._input_notes
+                )
             elif self._answer:
                 self._view = self._view._replace(error=str(self._answer))
             fields = {name: field.value.strip() for name, field in self._fields.items()}
@@ -115,10 +133,16 @@ class FitScreen(LiveScreen):
             self._typed_until = time.monotonic() + _TYPING_S
 
     def _work(self, fields: dict[str, str]) -> None:
-        try:
-            self._answer = self._predict(fields)
-        except Problem as problem:
-            self._answer = problem
+        if fields["model"].lower() in _ANY_MODEL:
+            fields = fields | {"model": "", "gpu": fields["gpu"] or "local"}
+        with _CATCHING, warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", InputNote)
+            try:
+                self._answer = self._predict(fields)
+            except Problem as problem:
+                self._answer = problem
+        notes = (str(each.message) for each in caught if issubclass(each.category, InputNote))
+        self._input_notes = tuple(dict.fromkeys(notes))
 
     def action_move(self, rows: int) -> None:
         last = len(self._view.report.rows) - 1 if self._view.report else 0
@@ -127,6 +151,8 @@ class FitScreen(LiveScreen):
 
     def action_compare(self) -> None:
         row, rival = self._view.row, self._view.rival
+        if self._view.report and not self._view.report.model:
+            return  # These rows are models, and the comparison is of cards.
         if row is None or rival is None or row is rival:
             self._view = self._view._replace(pinned=(row.label, row.quant) if row and not rival else None)
             self.tick()
@@ -134,4 +160,4 @@ class FitScreen(LiveScreen):
             self.app.push_screen(Detail(lambda: self._view, draw_fit.comparison))
 
     def action_help(self) -> None:
-        self.app.push_screen(help_screen(self, FIT_TERMS))
+        self.app.push_screen(help_screen(self, (*FIT_TERMS, *_MORE_TERMS)))

@@ -1,0 +1,179 @@
+"""The sentence that opens a prediction, and answers what was asked."""
+
+from gputop_llm.core.fit.choice import Choice
+from gputop_llm.core.fit.footprint import MOST_CARDS
+from gputop_llm.core.fit.prediction import Prediction
+from gputop_llm.core.fit.shopping import Need
+from gputop_llm.core.units import counted, gib
+from gputop_llm.reports.words import fit as words
+from gputop_llm.reports.words.fit import FitReport, about, rate_text
+
+# People read at about half of this.
+_COMFORTABLE_TOK_S = 15
+_CLOSE = 1.1
+
+
+def compared_pairs(report: FitReport) -> list[tuple[Prediction, Prediction]]:
+    """The two cards' rows for each format, if exactly two choices of cards were asked for."""
+    half = len(report.rows) // 2
+    if report.is_search or len(report.card_labels) != 2 or len(report.rows) % 2:
+        return []
+    return list(zip(report.rows[:half], report.rows[half:], strict=True))
+
+
+def _speed(row: Choice) -> str:
+    text = f"{rate_text(row.decode)} tok/s"
+    if row.job.batch > 1:
+        text += f" over {row.job.batch:,} streams, {about(row.stream_tok_s)} each"
+    return text + (" (roofline only)" if row.serving and row.serving.basis != "fitted" else "")
+
+
+def _where(report: FitReport, row: Choice) -> str:
+    return f"{row.label} at {row.quant}" if len(report.quants) > 1 else row.label
+
+
+def _offloaded(row: Choice) -> str:
+    assert row.offload
+    placement, rate = words.placement_text(row.offload), rate_text(row.offload.decode)
+    return f"with {placement} it runs at {rate} tok/s: pass {row.offload.flags}"
+
+
+def _one_row(report: FitReport, row: Choice) -> str:
+    subject = f"{report.model} {row.quant}"
+    if row.offload:
+        return f"{subject} does not fit wholly on {row.label}, but {_offloaded(row)}."
+    if row.serving and not row.fits and row.serving.most_streams:
+        streams = counted(row.serving.most_streams, "stream")
+        return f"{row.label} holds {subject} with only ~{streams} of {row.job.context:,} tokens."
+    if not row.fits and row.footprint.total <= row.count * row.card.usable_bytes and row.notes:
+        return f"{subject} does not run on {row.label}. {row.notes[0]}"
+    if not row.fits:
+        ways = words.misfit_text(row)
+        remedy = f", and {ways}" if ways.startswith("needs") else ""
+        return f"{subject} does not fit on {row.label}: it takes ~{gib(row.footprint.total)} GiB{remedy}."
+    text = f"{subject} fits on {row.label}"
+    text += f" and decodes at {_speed(row)}" if row.decode else ", whose speed is not known yet"
+    if row.serving:
+        text += (
+            f", with room for ~{counted(row.serving.most_streams, 'stream')} of {row.job.context:,} tokens"
+        )
+    return f"{text}. But {words.free_text(row)}" if row.fits_now is False else f"{text}."
+
+
+def _fastest(report: FitReport, running: list[Choice]) -> str:
+    """A clause on the fastest of several, which no assumed term may decide."""
+    known = [row for row in running if row.decode and not row.decode.assumed]
+    if not known:
+        slowest, fastest = (rate_text(row.decode) for row in (running[-1], running[0]))
+        basis = "roofline only" if running[0].serving else "on assumed terms"
+        return f"it decodes at {slowest} to {fastest} tok/s; that is {basis}, so none is named the fastest"
+    best = known[0]
+    priced = f" for {words.price_text(best)}" if report.budget_usd is not None else ""
+    among = "the fastest" if best is running[0] else "the fastest that rests on no assumed term"
+    rival = known[1] if len(known) > 1 else None
+    is_close = rival and (rival.stream_tok_s or 0) * _CLOSE > (best.stream_tok_s or 0)
+    close = f"; {_where(report, rival)} is about as fast" if rival and is_close else ""
+    return f"{among} is {_where(report, best)}{priced}, at {_speed(best)}{close}"
+
+
+def _two_cards(report: FitReport, first: Choice, second: Choice) -> str:
+    if not (first.decode and second.decode):
+        return f"{_one_row(report, first)} {_one_row(report, second)}"
+    prefill = words.lead_text(first, second, "prefill")
+    return (
+        f"{report.model} {first.quant} fits on both, at {rate_text(first.decode)} tok/s on {first.label} and "
+        f"{rate_text(second.decode)} on {second.label}. Decode is {words.lead_text(first, second, 'decode')}"
+        + (f"; prefill is {prefill}." if prefill else ".")
+    )
+
+
+def _several(report: FitReport) -> str:
+    rows = report.ranked
+    fitting, running = sum(row.fits for row in rows), [row for row in rows if row.decode]
+    if len(rows) == 2 and compared_pairs(report):
+        return _two_cards(report, *rows)
+    if not fitting:
+        return f"{report.model} fits on none of these {len(rows):,} choices. {_one_row(report, rows[0])}"
+    opening = f"{report.model} fits on {fitting:,} of these {len(rows):,} choices"
+    if len(running) < 2:
+        return f"{opening}. {_one_row(report, rows[0])}"
+    return f"{opening}, and {_fastest(report, running)}."
+
+
+def _within(report: FitReport) -> str:
+    return "" if report.budget_usd is None else f" within ${report.budget_usd:,.0f}"
+
+
+def _for_budget(report: FitReport) -> str:
+    running = [row for row in report.ranked if row.decode]
+    if not report.rows:
+        return (
+            f"Nothing{_within(report)} holds {report.model}. Try a smaller --quant or --context, or give "
+            "--ram to see it run partly from RAM."
+        )
+    if not running:
+        return f"Nothing{_within(report)} holds all of it. {_one_row(report, report.ranked[0])}"
+    if len(running) == 1:
+        row = running[0]
+        return (
+            f"Only {_where(report, row)}, for {words.price_text(row)}, holds {report.model}"
+            f"{_within(report)}. It decodes at {_speed(row)}."
+        )
+    return f"{len(running):,} choices{_within(report)} hold {report.model}, and {_fastest(report, running)}."
+
+
+def _for_need(report: FitReport, need: Need) -> str:
+    wanted = f"{report.model} to {counted(need.users, 'user')}"
+    wanted += f" at {need.min_tok_s:g} tok/s or more" if need.min_tok_s else ""
+    if not report.rows:
+        return (
+            f"No set of these cards{_within(report)}, up to {MOST_CARDS}, serves {wanted}. Try a smaller "
+            "--quant or --context, or a lower --min-tok-s."
+        )
+    row = report.ranked[0]
+    is_priced = report.cost(row) is not None
+    price = f"for {words.price_text(row)}" if is_priced else "with no price known"
+    text = (
+        f"The {'cheapest' if is_priced else 'smallest'} set that serves {wanted} is {_where(report, row)}, "
+        f"{price}: {_speed(row)}."
+    )
+    safe = next((each for each in report.ranked if _surely_serves(each, need)), None)
+    if safe is row:
+        return text
+    if safe is None or report.cost(safe) is None:
+        return f"{text} The low end of its range misses that rate."
+    return (
+        f"{text} The low end of its range misses that rate; that of {_where(report, safe)}, for "
+        f"{words.price_text(safe)}, meets it."
+    )
+
+
+def _surely_serves(row: Choice, need: Need) -> bool:
+    return row.decode is not None and row.decode.low / need.users >= need.min_tok_s
+
+
+def _for_cards(report: FitReport) -> str:
+    running = [row for row in report.ranked if row.decode]
+    cards = " or ".join(report.card_labels) if len(report.card_labels) < 3 else "these cards"
+    if not report.rows:
+        return "None of the well-known models runs there as asked. Try a smaller --quant or --context."
+    fitting = len({row.model for row in report.ranked if row.fits})
+    offloaded = len({row.model for row in report.ranked}) - fitting
+    text = f"{counted(fitting, 'well-known model')} fit{'s' * (fitting == 1)} on {cards}"
+    text += f", and {offloaded} more run partly from RAM." if offloaded else "."
+    usable = [row for row in running if (row.stream_tok_s or 0) >= _COMFORTABLE_TOK_S] or running
+    if not usable:
+        return text
+    largest = max(usable, key=lambda row: row.footprint.weights / (row.bits_per_weight or 16))
+    at_pace = f" at {_COMFORTABLE_TOK_S} tok/s or more" if len(usable) < len(running) else ""
+    return f"{text} The largest{at_pace} is {report.label(largest)}, at {_speed(largest)}."
+
+
+def answer(report: FitReport) -> str:
+    if not report.model:
+        return _for_cards(report)
+    if report.need:
+        return _for_need(report, report.need)
+    if report.budget_usd is not None:
+        return _for_budget(report)
+    return _one_row(report, report.ranked[0]) if len(report.rows) == 1 else _several(report)
