@@ -1,13 +1,15 @@
-"""What the dashboard can do: chat with a model, list others, predict, and hand over to a race or a bench."""
+"""What the dashboard can do: chat, change settings or the model, predict, and start a race or a bench."""
 
 import threading
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
-from gputop_llm.core.commands import SUGGESTED, Load
+from gputop_llm.core.commands import SUGGESTED, Load, Settings
 from gputop_llm.core.errors import BadInput, Problem
 from gputop_llm.core.model import ENGINE_TITLES
+from gputop_llm.core.prompt_count import PromptCount
 from gputop_llm.core.readings import GpuProcess
 from gputop_llm.requests.access import fleet_sources
 from gputop_llm.requests.base import with_settings
@@ -15,7 +17,7 @@ from gputop_llm.requests.common import optional_name
 from gputop_llm.requests.run import DashboardRequest
 from gputop_llm.requests.values import BadValue, model_name
 from gputop_llm.runtime.base import Runtime
-from gputop_llm.runtime.chat import ChatSession
+from gputop_llm.runtime.workbench import Workbench
 from gputop_llm.store.recorder import Recorder
 
 if TYPE_CHECKING:
@@ -26,6 +28,7 @@ if TYPE_CHECKING:
     from gputop_llm.requests.race import Lanes
     from gputop_llm.runtime.bench import BenchSession
     from gputop_llm.runtime.race import RaceSession
+    from gputop_llm.store.prompt_files import Expanded
 
 _INTERVAL_S, _SLOW_LINK_INTERVAL_S = 0.5, 2
 _KEPT_OUTLINES = 8
@@ -37,7 +40,7 @@ def default_model(engine: str | None) -> str:
     return suggested_model(engine)
 
 
-class DashboardSession(ChatSession):
+class DashboardSession(Workbench):
     """A race or a bench unloads the model: it needs the memory, and nothing may compete with it."""
 
     def __init__(self, request: DashboardRequest, recorder: Recorder, low_bandwidth: bool = False) -> None:
@@ -51,6 +54,8 @@ class DashboardSession(ChatSession):
         self._outlines: dict[str, Outline] = {}
         self._own_cards: dict[str, Card] = {}
         self._job: Runtime[Any] | None = None
+        self._keeps_history = not request.no_text
+        self._expanded: tuple[str, Expanded] | None = None
         interval = request.interval or (_SLOW_LINK_INTERVAL_S if low_bandwidth else _INTERVAL_S)
         super().__init__(self._shared_load, request.settings(), interval, None, recorder, request.api_key())
 
@@ -95,6 +100,92 @@ class DashboardSession(ChatSession):
         from gputop_llm.store.exports import save_here
 
         return save_here("gputop", {}, self._recorder)
+
+    def history(self) -> list[str]:
+        """The prompts typed in this and earlier runs, oldest first; none with `no_text`."""
+        from gputop_llm.store.prompt_history import read_history
+
+        try:
+            return read_history() if self._keeps_history else []
+        except Problem as problem:
+            self._keeps_history = False
+            self.notify(str(problem))
+            return []
+
+    def send(self, typed: str) -> None:
+        """Ask, with each `@path` replaced by its file, and add to the history. Raises BadInput."""
+        from gputop_llm.store.prompt_files import expand_files
+        from gputop_llm.store.prompt_history import add_to_history
+
+        self._expanded = None
+        self.ask(expand_files(typed).text)
+        try:
+            if self._keeps_history:
+                add_to_history(typed)
+        except Problem as problem:
+            self._keeps_history = False
+            self.notify(str(problem))
+
+    def count(self, typed: str) -> PromptCount | None:
+        """What `send` would send. None while the worker counts: ask again after the next change."""
+        from gputop_llm.store.prompt_files import expand_files
+
+        if self._expanded is None or self._expanded[0] != typed:
+            try:
+                self._expanded = typed, expand_files(typed)
+            except BadInput as problem:
+                return PromptCount(problem=str(problem))
+        text, files, not_files = self._expanded[1]
+        count = self.count_tokens(text)
+        return count and count._replace(files=files, not_files=not_files)
+
+    def settings(self) -> dict[str, str]:
+        """The settings that `adjust` takes, as they are now."""
+        from gputop_llm.requests.adjusting import as_texts
+
+        return as_texts(self._request, self._load)
+
+    def adjust(self, **changes: object) -> bool:
+        """Change settings, named as `run`'s keywords. Returns whether the model reloads; raises BadInput."""
+        from gputop_llm.requests.adjusting import LOADING, adjusted, needs_reload
+        from gputop_llm.store.prompt_files import expand_files
+
+        if isinstance(changes.get("system"), str):
+            changes["system"] = expand_files(str(changes["system"])).text
+        request = adjusted(self._request, changes)
+        settings, shared = request.settings(), request.load()
+        touched = {name: getattr(shared, name) for name in LOADING if name in changes or name != "context"}
+        with self._lock:
+            snapshot, load = self.snapshot(), replace(self._load, **touched)
+            if snapshot.model:
+                reloads = needs_reload(self._load, load, snapshot.model)
+            else:
+                reloads = snapshot.status == "loading" and load != self._load
+            undo = partial(self._adopt, self._request, self._settings, self._shared_load, self._load)
+            self._adopt(request, settings, shared, load)
+            if reloads:
+                self._reload(snapshot.requested or "", undo)
+        return reloads
+
+    def _adopt(self, request: DashboardRequest, settings: Settings, shared: Load, load: Load) -> None:
+        self._request, self._settings, self._shared_load, self._load = request, settings, shared, load
+        # A size that the user accepted for another model was accepted under other settings.
+        requested = self.snapshot().requested
+        self._accepted = {requested: load} if requested in self._accepted and requested else {}
+
+    def check_model(self, model: str) -> None:
+        """Raise Problem if the model could not load. It waits, and the loaded model is left alone."""
+        try:
+            model_name(model)
+        except BadValue as problem:
+            raise BadInput(str(problem)) from None
+        self._check(self._checked_load(model))
+
+    def save_text(self, kind: str, text: str) -> str:
+        """Write a new private file in the working folder. Returns what to tell, or raises Problem."""
+        from gputop_llm.store.copied_text import save_text
+
+        return f"Saved {save_text(kind, text)}"
 
     def load(self, model: str) -> None:
         try:
