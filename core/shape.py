@@ -40,6 +40,13 @@ class Weights(Struct, frozen=True):
             self.matrix_parameters + other.matrix_parameters,
         )
 
+    def __sub__(self, other: "Weights") -> "Weights":
+        return Weights(
+            self.bytes - other.bytes,
+            self.parameters - other.parameters,
+            self.matrix_parameters - other.matrix_parameters,
+        )
+
 
 def total(parts: Iterable[Weights]) -> Weights:
     return sum(parts, Weights())
@@ -52,6 +59,8 @@ class Layer(Struct, frozen=True):
     attention: Attention | None = None
     state_bytes: int = 0
     """What a recurrent layer keeps for each stream, whatever the context. A step reads and writes it."""
+    feed_forward: Weights = Weights()
+    """The part of `dense` that is not attention or a recurrence."""
 
 
 class Uncovered(Struct, frozen=True):

@@ -1,13 +1,17 @@
 """From a description to a shape, by its family's rules. Every format is counted here."""
 
+from collections import defaultdict
+
 from msgspec.structs import replace
 
-from gputop_llm.core.shape import Attention, ModelShape, Uncovered
+from gputop_llm.core.shape import Attention, ModelShape, Uncovered, Weights
 from gputop_llm.models.families.coverage import uncovered
 from gputop_llm.models.families.description import Description, Tensor
 from gputop_llm.models.families.family import HEADS, KV_HEADS, STATE_ELEMENT_BYTES, Family
 from gputop_llm.models.formats.quantized_sizes import VALUE_KINDS, Matrix, Resize, Traits
 from gputop_llm.models.formats.tensors import Sorted, assemble
+
+_FEED_FORWARD_KINDS = ("ffn_", "post_ffw", "exp_probs_b", "channel_mix")
 
 
 def _expert_share(model: Description) -> float:
@@ -76,6 +80,15 @@ def _resized(model: Description, resize: Resize) -> list[Tensor]:
     return [tensor._replace(weights=replace(tensor.weights, bytes=size(tensor))) for tensor in model.tensors]
 
 
+def _feed_forward(tensors: list[Tensor]) -> dict[int | None, Weights]:
+    """By layer: the feed-forward block, with its router and shared experts but not the routed ones."""
+    sums: dict[int | None, Weights] = defaultdict(Weights)
+    for tensor in tensors:
+        if tensor.role == "dense" and tensor.kind.startswith(_FEED_FORWARD_KINDS):
+            sums[tensor.layer] += tensor.weights
+    return sums
+
+
 def count_shape(architecture: str, model: Description, family: Family, resize: Resize | None) -> ModelShape:
     tensors = _resized(model, resize) if resize else model.tensors
     shape = assemble(
@@ -88,8 +101,9 @@ def count_shape(architecture: str, model: Description, family: Family, resize: R
         model.count("embedding_length"),
         max(model.count(HEADS, layer) for layer in range(model.layers)),
     )
+    feed_forward = _feed_forward(tensors)
     layers = tuple(
-        replace(layer, state_bytes=_state_bytes(model, family, index))
+        replace(layer, state_bytes=_state_bytes(model, family, index), feed_forward=feed_forward[index])
         for index, layer in enumerate(shape.layers)
     )
     return replace(shape, layers=layers, uncovered=uncovered(model, family))
