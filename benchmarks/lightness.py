@@ -197,8 +197,9 @@ def streaming(*_: int) -> Iterator[Result]:
                 " kB/s",
             )
             if not flags:
-                detail = f"the worker, which stands for the engine, uses {engine:.1%} to read the server"
-                yield at_most("1,000 tok/s: CPU", 100 * cost.cpu, 5, "% of a core", detail)
+                yield at_most("1,000 tok/s: the dashboard's CPU", 100 * cost.cpu, 5, "% of a core")
+                together, detail = 100 * (cost.cpu + engine), f"the worker uses {engine:.1%}"
+                yield at_most("1,000 tok/s: dashboard and worker", together, 8, "% of a core", detail)
                 yield at_most("1,000 tok/s: slowest of 20 keys", 1000 * max(delays), 100, " ms")
 
 
