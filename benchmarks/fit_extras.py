@@ -196,9 +196,9 @@ class Judged:
             met &= self._print("experts and hybrids", self._group(phase), table) <= target
         for phase in _TARGETS:
             if split := [row for row in self._rows if row.cards > 1 and row.phase == phase]:
-                self._print("the same, several cards", split, table)
+                self._print("experts, several cards", split, table)
             if on_macs := [row for row in self._rows if row.card.vendor == "Apple" and row.phase == phase]:
-                self._print("the same, Apple", on_macs, table)
+                self._print("experts, Apple", on_macs, table)
         return met & (self._print("offload", self._group("decode", True), table) <= _OFFLOAD_TARGET)
 
 

@@ -79,6 +79,7 @@ class Layouts:
         self._shape, self._job = shape, job
         self._count = len(shape.layers)
         self._in_ram: dict[tuple[int, int], InRam] = {}
+        self._found: dict[tuple[float, ...], list[RamLayout]] = {}
 
     @cached_property
     def _dense_sizes(self) -> list[int]:
@@ -121,11 +122,17 @@ class Layouts:
         return RamLayout(placed, cpu_moe, tuple(split) if len(rooms) > 1 else ())
 
     def _least_in_ram(self, steps: list[tuple[int, int]], rooms: Sequence[float]) -> RamLayout | None:
-        first = bisect_left(steps, True, key=lambda step: self._packed(*step, rooms) is not None)
+        first = bisect_left(steps, True, key=lambda step: self._packed(step[0], step[1], rooms) is not None)
         return self._packed(*steps[first], rooms) if first < len(steps) else None
 
     def candidates(self, rooms: Sequence[float]) -> list[RamLayout]:
         """The fullest cards by layers and, if there are experts, by experts. `rooms` is bytes by card."""
+        key = tuple(rooms)  # Many cards of a catalogue have the same memory.
+        if key not in self._found:
+            self._found[key] = self._search(rooms)
+        return self._found[key]
+
+    def _search(self, rooms: Sequence[float]) -> list[RamLayout]:
         count = self._count
         ways = [[(layers, 0) for layers in range(1, count)]]
         if any(layer.routed.bytes for layer in self._shape.layers):

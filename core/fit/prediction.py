@@ -48,9 +48,7 @@ _CPU = Constants(Decode(1, 0, 1, 0, 10), Prefill(arithmetic=1), Prefill(arithmet
 _CPU_BANDWIDTH = 50e9
 # With more layers than this on each card, the published splits overlap a prompt's chunks far less.
 SHALLOW_LAYERS = 16
-# An overlap of this size could turn a comparison round.
-_DECISIVE_GAIN = 2
-_OFFLOADED_PREFILL = Doubt(1.6, 1.6, "an offloaded prefill rests on one machine's bus", False)
+_OFFLOADED_PREFILL = Doubt(1.6, 1.6, "an offloaded prefill rests on one machine's bus", False, assumed=True)
 
 
 class RunningCosts(Struct, frozen=True):
@@ -277,14 +275,13 @@ class Predictor:
         decode_doubts = [doubt for doubt in doubts if doubt.decode]
         decode = ranged_rate(job.batch, step_s, self.step, card, ways, decode_reach, decode_doubts)
         prefill = ranged_rate(self._tokens, reading_s, self.prompt, card, ways, prefill_reach, doubts)
-        is_prefill_assumed = ways > 1 or self._uncredited_gain(count) >= _DECISIVE_GAIN
         notes = [f"Wider range: {'; '.join(doubt.why for doubt in doubts)}."] if doubts else []
         if count > 1 and not job.tensor_parallel:
             notes.insert(0, "A layer split adds memory, not decode speed: the cards take turns.")
         return replace(
             row,
-            decode=replace(decode, assumed=ways > 1),
-            prefill=replace(prefill, assumed=is_prefill_assumed) if card.fp16 or scale.prefill else None,
+            decode=decode,
+            prefill=prefill if card.fp16 or scale.prefill else None,
             calibrated_by=scale.runs,
             notes=tuple(notes),
         )
@@ -319,7 +316,7 @@ class Predictor:
             sum(layouts.gpu_sizes(layouts.cpu_layers(layout), layout.cpu_moe)) + count * layouts.buffer_bytes,
             layouts.in_ram(layout).stored_bytes,
             replace(decode, bound="memory"),
-            replace(prefill, assumed=True) if card.fp16 else None,
+            prefill if card.fp16 else None,
             ram_s / (gpu_s + ram_s),
         )
 

@@ -13,6 +13,9 @@ from gputop_llm.core.fit.structure import Structure
 from gputop_llm.core.roofline.verdict import Bound, Demand, from_counting
 from gputop_llm.core.roofline.work import Work
 
+# An overlap of this size could turn a comparison round.
+_DECISIVE_GAIN = 2
+
 
 class Rate(Struct, frozen=True):
     """Predicted tokens a second, over all streams."""
@@ -32,6 +35,8 @@ class Doubt(NamedTuple):
     faster: float
     why: str
     decode: bool = True
+    assumed: bool = False
+    """No result at all is behind the figure."""
 
 
 def together(reach: float, factors: Iterable[float]) -> float:
@@ -57,10 +62,11 @@ def lacks_tensor_cores(card: Card) -> bool:
 def card_doubts(card: Card, job: Job, bits: float) -> list[Doubt]:
     """Those that a measurement on the card itself would settle."""
     apple, exllama = card.vendor == "Apple", job.engine == "exllamav2"
+    other_vendor = card.vendor not in ("NVIDIA", "Apple")
     current = job.engine in ("llamacpp", "llamacpp-no-fa") and not apple
     cases = (
         (apple, Doubt(1, 1.2, "Apple rests on three chips in May 2024")),
-        (card.vendor not in ("NVIDIA", "Apple"), Doubt(2.2, 1.2, "no result of this vendor is behind it")),
+        (other_vendor, Doubt(2.2, 1.2, "no result of this vendor is behind it", assumed=True)),
         (not card.fp16, Doubt(1.35, 1.35, "the card's FLOP rates are not known")),
         (lacks_tensor_cores(card), Doubt(1.6, 1, "cards without tensor cores decode more slowly")),
         (exllama, Doubt(1.25, 1.2, "ExLlamaV2's decode rests on two cards")),
@@ -85,10 +91,12 @@ def job_doubts(job: Job, structure: Structure, bits: float, step: Work) -> list[
 def split_doubts(job: Job, uncredited_gain: float) -> list[Doubt]:
     """`uncredited_gain` is what overlapping a prompt's chunks gave in 2024, beyond what is predicted."""
     if job.tensor_parallel:
-        return [Doubt(1.75, 1.45, "tensor parallelism is assumed, not fitted")]
+        return [Doubt(1.75, 1.45, "tensor parallelism is assumed, not fitted", assumed=True)]
     return [
         Doubt(1.2, 1, "a split depends on the bus"),
-        Doubt(1.25, max(1.15, uncredited_gain), "its prefill more so", False),
+        Doubt(
+            1.4, max(1.15, uncredited_gain), "its prefill more so", False, uncredited_gain >= _DECISIVE_GAIN
+        ),
     ]
 
 
@@ -104,4 +112,5 @@ def ranged_rate(
     high = tok_s * together(reach, (doubt.faster for doubt in doubts))
     # However unsure, nothing reads its bytes faster than the bus.
     high = min(high, max(tok_s, tokens / least[0])) if least[0] and bound == "memory" else high
-    return Rate(tok_s, tok_s / together(reach, (doubt.slower for doubt in doubts)), high, bound)
+    low = tok_s / together(reach, (doubt.slower for doubt in doubts))
+    return Rate(tok_s, low, high, bound, any(doubt.assumed for doubt in doubts))

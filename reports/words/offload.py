@@ -26,7 +26,8 @@ def binding_side(run: Run, phase: Phase) -> str:
     if phase.name != "decode":
         if phase.tokens <= max(COPIED_FROM_TOKENS, run.model.prefill_chunk):
             return ""
-        return " Each chunk copies those weights over the bus, so a larger --chunk would help too."
+        flag = "-ub" if run.model.server else "--chunk"
+        return f" Each chunk copies those weights over the bus, so a larger {flag} would help too."
     share = ram_share(run, phase)
     if share is None:
         return ""

@@ -325,8 +325,8 @@ def test_a_bench_calibrates_this_machines_predictions(smol, tmp_path, monkeypatc
 def test_this_machines_gpu_has_the_memory_that_its_driver_reports(monkeypatch):
     monkeypatch.setenv("STANDIN_GPUS", "h100,h100")
     rows = cli_json("fit", "llama-3-8b", "--gpu", "local")["rows"]
-    assert [(row["gpu"], row["local"]) for row in rows] == [("H100 SXM", True), ("CPU", True)]
-    assert rows[0]["available_bytes"] == 81559 << 20
+    assert [(row["gpu"], row["count"]) for row in rows] == [("H100 SXM", 2), ("H100 SXM", 1), ("CPU", 1)]
+    assert all(row["local"] for row in rows) and rows[0]["available_bytes"] == 2 * 81559 << 20
 
 
 def test_the_dashboard_warns_before_loading_and_offers_a_context(smol, tmp_path):
