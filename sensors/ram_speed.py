@@ -9,10 +9,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 
-_BYTES = 256 * 2**20
-_BYTES_A_THREAD = 64 * 2**20
+# Several times a core's share of any cache, yet quick to fill.
+_BYTES = 96 * 2**20
+_BYTES_A_THREAD = 48 * 2**20
 _MOST_THREADS = 32
-_PASSES = 3
+_PASSES = 2
 
 
 def reading_threads() -> int:
