@@ -15,7 +15,7 @@ from gputop_llm.results.run import RunResult
 _EPILOG = """\
 examples:
   gputop-llm run HuggingFaceTB/SmolLM2-360M-Instruct -p "Why is the sky blue?"
-  gputop-llm run HuggingFaceTB/SmolLM2-360M-Instruct:Q4_0 -p Hello --explain --probe
+  gputop-llm run HuggingFaceTB/SmolLM2-360M-Instruct:Q4_0 -p Hello --explain --probe --breakdown
   gputop-llm run ./model.gguf --prompt-file essay.txt --max-tokens 128 --json
 """
 

@@ -117,6 +117,13 @@ class Probe(Struct, frozen=True, tag=True):
     pass
 
 
+class TimeParts(Struct, frozen=True, tag=True):
+    """Time a decode step part by part, at `context` tokens of the last run."""
+
+    context: int
+    sampling: Sampling = Sampling()
+
+
 class Score(Struct, frozen=True, tag=True):
     """Predict a text. The reference writes its logits to `file`; a lane is compared with them."""
 
@@ -154,4 +161,4 @@ class Cancel(Struct, frozen=True, tag=True):
     pass
 
 
-Command = Load | Generate | CountPrompt | Probe | Score | Compare | Measure | TakeTurn | Cancel
+Command = Load | Generate | CountPrompt | Probe | TimeParts | Score | Compare | Measure | TakeTurn | Cancel

@@ -14,6 +14,7 @@ from gputop_llm.core.quality import Quality, TokenDiff
 from gputop_llm.core.ram_layout import RamLayout
 from gputop_llm.core.readings import Gpu, Host
 from gputop_llm.core.speculation import Speculation
+from gputop_llm.core.step_times import StepTimes
 from gputop_llm.core.sweep import Cell, Count, Limits
 from gputop_llm.core.trial import Stream
 from gputop_llm.core.tuning.goal import Goal, Knob, Outcome, PhaseName, SkipReason
@@ -195,6 +196,16 @@ class ProbeStep(Stamped, frozen=True):
 
 class ProbeEnded(Stamped, frozen=True):
     pass
+
+
+class BreakdownStarted(Stamped, frozen=True):
+    pass
+
+
+class BreakdownEnded(Stamped, frozen=True):
+    """It belongs to the last run."""
+
+    times: StepTimes
 
 
 class RaceStarted(Stamped, frozen=True):
@@ -383,7 +394,7 @@ Event = (
     | BenchStarted | Planned | CellStarted | WarmedUp | Measured | CellEnded | BenchEnded | Ended
     | TuneStarted | JobSized | Entered | TurnStarted | Judged | Skipped | TuneEnded
     | Speculated | Described | Sent | Counted | Traffic | FleetRead
-    | PromptCounted | Checked
+    | PromptCounted | Checked | BreakdownStarted | BreakdownEnded
 )  # fmt: skip
 JOB_STARTS = (RaceStarted, BenchStarted, TuneStarted)
 JOB_ENDS = (RaceEnded, BenchEnded, TuneEnded)

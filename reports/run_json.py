@@ -7,6 +7,7 @@ from gputop_llm.core.folds.run import Phase, Run
 from gputop_llm.core.folds.state import Snapshot
 from gputop_llm.core.model import CPU, ELSEWHERE, ModelInfo, Placement
 from gputop_llm.core.roofline.work import Part
+from gputop_llm.reports.breakdown import breakdown_json
 from gputop_llm.reports.formats import Json
 from gputop_llm.reports.gpus import gpu_json
 from gputop_llm.reports.verdict_json import evidence_json, gains_json, roof_conditions_json, short_probe_json
@@ -169,4 +170,5 @@ def run_json(snapshot: Snapshot, run: Run | None, interrupted: bool, explained: 
         "probe": run and _probe(snapshot, run),
         "short_probe": short_probe_json(model),
         "gains": gains_json(run),
+        "breakdown": breakdown_json(run),
     }

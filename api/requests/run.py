@@ -25,6 +25,7 @@ class RunRequest(Prompting, Recorded, LoadingOneModel, Generation):
     _: KW_ONLY
     explain: Annotated[bool, Flag(switch, None, "show the arithmetic behind each verdict")] = False
     probe: Annotated[bool, Flag(switch, None, "test the decode verdict by experiment")] = False
+    breakdown: Annotated[bool, Flag(switch, None, "show where a token's time goes, after the run")] = False
     on_text: Callable[[str], object] | None = None
     """Called on the caller's thread with each piece of the answer, as it comes."""
 

@@ -2,6 +2,7 @@
 
 from gputop_llm.results.base import Record, Result
 from gputop_llm.results.bench import BenchResult
+from gputop_llm.results.breakdown import Breakdown
 from gputop_llm.results.gpus import GpuReading, GpusResult
 from gputop_llm.results.model import Model
 
@@ -184,6 +185,7 @@ class Generation(Record):
     probe: Probe | None
     short_probe: ShortProbe | None
     gains: Gains | None
+    breakdown: Breakdown | None
 
 
 class RunResult(Result, Generation):

@@ -170,6 +170,12 @@ class State:
                 self._end_run(event.reason)
             case ev.ProbeStarted() if self.status == "ready":
                 self.status, self._probe, self._failure = "probing", [], None
+            case ev.BreakdownStarted() if self.status == "ready":
+                self.status, self._failure = "probing", None
+            case ev.BreakdownEnded() if self.status == "probing":
+                self.status = "ready"
+                if self._last_run:
+                    self._last_run = self._runs[-1] = replace(self._last_run, step_times=event.times)
             case ev.ProbeStep():
                 self._probe.append(event)
             case ev.ProbeEnded() if self.status == "probing" and self._model:
