@@ -14,6 +14,8 @@ _FIXED = 4 + sum(width + 1 for _, width in _FIGURES)
 
 
 def _rate(phase: Phase) -> Text:
+    if phase.verdict.tie:
+        return Text.assemble(phase.rate_text, " ", ("=", "bold"))
     bound = phase.verdict.bound if phase.tokens else None
     return Text.assemble(phase.rate_text, " ", (LETTERS[bound], f"bold {COLOURS[bound]}"))
 
