@@ -138,6 +138,7 @@ class Scene:
     _own_cards: ClassVar = {
         "Test CPU": Card("CPU", 128 * GIB, None, vendor="", memory="RAM", reported_bytes=128 * GIB)
     }
+    _own_cards_t = float("inf")
     _outline = staticmethod(read_outline)
 
     def cached_models(self):

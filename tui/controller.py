@@ -1,4 +1,4 @@
-"""What the screens need from whoever runs them. No call may block."""
+"""What the screens need from whoever runs them. No call may block, unless it says so."""
 
 from __future__ import annotations
 
@@ -11,7 +11,10 @@ if TYPE_CHECKING:
     from gputop_llm.core.folds.race import RaceSnapshot
     from gputop_llm.core.folds.state import Snapshot
     from gputop_llm.core.playback import Playback
+    from gputop_llm.core.prompt_count import PromptCount
+    from gputop_llm.core.ram_layout import RamLayout
     from gputop_llm.core.readings import GpuProcess
+    from gputop_llm.core.reruns import Pair
     from gputop_llm.reports.words.fit import FitReport
 
 
@@ -42,11 +45,26 @@ class Controller(Protocol):
         """A few words on each, by address."""
 
     def load(self, model: str) -> None: ...
-    def load_unchecked(self, context: int | None) -> None: ...
+    def load_unchecked(self, context: int | None, layout: RamLayout | None = None) -> None: ...
     def predict(self, fields: dict[str, str]) -> FitReport:
-        """The one call that may wait, and so is made on a thread."""
+        """It may wait, and so is called on a thread."""
 
-    def ask(self, prompt: str) -> None: ...
+    def check_model(self, model: str) -> None:
+        """Raises Problem. It waits too."""
+
+    def send(self, typed: str) -> None:
+        """Raises Problem if a file in the prompt cannot be read."""
+
+    def count(self, typed: str) -> PromptCount | None:
+        """None until the next change, if the worker is counting."""
+
+    def history(self) -> list[str]: ...
+    def settings(self) -> dict[str, str]: ...
+    def adjust(self, **changes: object) -> bool:
+        """Returns whether the model reloads, or raises Problem."""
+
+    def side_by_side(self) -> Pair | None: ...
+    def save_text(self, kind: str, text: str) -> str: ...
     def rerun(self) -> None: ...
     def clear(self) -> None: ...
     def probe(self) -> None: ...

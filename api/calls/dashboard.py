@@ -1,6 +1,7 @@
 """What the dashboard can do: chat, change settings or the model, predict, and start a race or a bench."""
 
 import threading
+import time
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +23,7 @@ from gputop_llm.store.recorder import Recorder
 
 if TYPE_CHECKING:
     from gputop_llm.core.fit.cards import Card
+    from gputop_llm.core.ram_layout import RamLayout
     from gputop_llm.models.outline import Outline
     from gputop_llm.reports.words.fit import FitReport
     from gputop_llm.requests.bench import Sweep
@@ -53,6 +55,7 @@ class DashboardSession(Workbench):
         self._accepted: dict[str, Load] = {}
         self._outlines: dict[str, Outline] = {}
         self._own_cards: dict[str, Card] = {}
+        self._own_cards_t = 0.0
         self._job: Runtime[Any] | None = None
         self._keeps_history = not request.no_text
         self._expanded: tuple[str, Expanded] | None = None
@@ -199,11 +202,18 @@ class DashboardSession(Workbench):
         self._load = self._accepted.get(model) or self._checked_load(model)
         super().load(model)
 
-    def load_unchecked(self, context: int | None) -> None:
+    def load_unchecked(self, context: int | None, layout: "RamLayout | None" = None) -> None:
         """Load the model that was just refused for its size, and send the prompt that was waiting for it."""
         snapshot = self.snapshot()
         if snapshot.requested:
             accepted = replace(self._load, context=context or self._load.context, check_room=False)
+            if layout:
+                accepted = replace(
+                    accepted,
+                    gpu_layers=layout.gpu_layers,
+                    cpu_moe=layout.cpu_moe,
+                    gpu_split=layout.split or None,
+                )
             self._accepted[snapshot.requested] = accepted
             self.load(snapshot.requested)
             if self._last_prompt and not snapshot.turns:
@@ -237,7 +247,9 @@ class DashboardSession(Workbench):
 
         typed = {name: text.strip(", ") for name, text in fields.items() if text and name != "model"}
         question = with_settings(FitQuestion, fields["model"], **typed)
-        self._own_cards = self._own_cards or own_cards()
+        # What is free changes, but not with every key that is typed.
+        if not self._own_cards or time.monotonic() > self._own_cards_t + 5:
+            self._own_cards, self._own_cards_t = own_cards(), time.monotonic()
         return predict(question, self._outline, self._own_cards)
 
     def _checked_load(self, model: str) -> Load:

@@ -25,6 +25,8 @@ class RoomDialog(ModalScreen[None]):
             if warning.fitting_context
             else {}
         )
+        if warning.fitting_layout:
+            offer["Load it with part of it in RAM"] = "offload"
         self._choices = offer | {"Do not load it": "cancel", "Load it as asked anyway": "anyway"}
 
     def compose(self) -> ComposeResult:
@@ -36,6 +38,8 @@ class RoomDialog(ModalScreen[None]):
 
     def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
         choice = list(self._choices.values())[event.option_index]
-        if choice != "cancel":
+        if choice == "offload":
+            self._controller.load_unchecked(None, self._warning.fitting_layout)
+        elif choice != "cancel":
             self._controller.load_unchecked(self._warning.fitting_context if choice == "shorter" else None)
         self.dismiss()
