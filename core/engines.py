@@ -30,6 +30,8 @@ class EngineSpec(Struct, frozen=True):
     """The formats whose matrix products add up in FP32."""
     in_process: bool = True
     """False for a program of the user's. It runs nothing but the model, so a GPU's roofs stay nominal."""
+    speculates: bool = False
+    """It follows `Load.draft`, and gets a draft model as `Located.draft`."""
 
 
 ENGINES: dict[str, EngineSpec] = {}
@@ -63,6 +65,7 @@ register(
         usual_quant="4.0bpw",
         estimator="exllamav2",
         needs_gpu=True,
+        speculates=True,
         repeatable=False,
         fills_gpus_in_turn=True,
         fp32_sum_formats=("F16",),
@@ -75,6 +78,7 @@ register(
         "gputop_llm.engines.llamacpp.plugin:LlamaPlugin",
         formats=("GGUF", "F16"),
         overlaps_gpus=True,
+        speculates=True,
         stores_whole_windows=True,
     )
 )
@@ -85,5 +89,6 @@ register(
         "gputop_llm.engines.llama_server.plugin:LlamaServerPlugin",
         formats=("GGUF", "F16"),
         in_process=False,
+        speculates=True,
     )
 )

@@ -87,3 +87,18 @@ def summed(parts: Sequence[Speculation]) -> Speculation:
         next((part.drafter for part in parts if part.drafter != "unknown"), "unknown"),
         any(part.estimated for part in parts),
     )
+
+
+def llama_server_flags(draft: str | None, tokens: int | None) -> dict[str, object]:
+    """As build 9222 spells them. `draft` is `ngram` or a GGUF file."""
+    if draft is None:
+        return {}
+    if draft != NGRAM:
+        return {"--spec-type": "draft-simple", "--spec-draft-model": draft, "--spec-draft-n-max": tokens or 3}
+    length = tokens or 7
+    return {
+        "--spec-type": "ngram-simple",
+        # It makes no draft that is shorter than its match.
+        "--spec-ngram-simple-size-n": min(4, length),
+        "--spec-ngram-simple-size-m": length,
+    }

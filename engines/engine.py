@@ -7,11 +7,11 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from gputop_llm.core.commands import DEFAULT_CONTEXT, Settings
 from gputop_llm.core.errors import BadInput
-from gputop_llm.core.events import Prefilled, Prefilling, RunEnded, Token
+from gputop_llm.core.events import Prefilled, Prefilling, RunEnded, Speculated, Token
 from gputop_llm.core.model import ModelInfo, Rates
 from gputop_llm.models.templates.chat import ChatTemplate
 
-Step = Prefilling | Prefilled | Token | RunEnded
+Step = Prefilling | Prefilled | Token | Speculated | RunEnded
 # How many recent tokens the repeat penalty looks at.
 PENALTY_WINDOW = 64
 # Rows of logits handled at once: 16 MB in FP32 for a vocabulary of 256k.
@@ -103,6 +103,14 @@ def choose_context(asked: int | None, trained: int | None) -> int:
     if asked and trained and asked > trained:
         raise BadInput(f"This model was trained for {trained:,} tokens. Use --context {trained} or less.")
     return asked or min(DEFAULT_CONTEXT, trained or DEFAULT_CONTEXT)
+
+
+def shared_prefix(first: list[int], second: list[int]) -> int:
+    """How many tokens the two lists have in common at their start."""
+    for position, (one, other) in enumerate(zip(first, second, strict=False)):
+        if one != other:
+            return position
+    return min(len(first), len(second))
 
 
 def filler_tokens(count: int, vocabulary: int) -> list[int]:

@@ -11,11 +11,12 @@ from typing import BinaryIO, Protocol
 from msgspec.structs import replace
 
 from gputop_llm.core import events as ev
-from gputop_llm.core.commands import Cancel, Command, Load
+from gputop_llm.core.commands import CONVERTER_VARIABLE, Cancel, Command, Load
 from gputop_llm.core.errors import BadInput, NoRoom, Problem
 from gputop_llm.engines.process import lifetime
 from gputop_llm.engines.process.failures import OUT_OF_VRAM, explain_exception
 from gputop_llm.engines.process.protocol import Outlet, decode_command
+from gputop_llm.models.ready_made import offering_ready_made
 from gputop_llm.models.spec import names_a_server
 
 
@@ -47,13 +48,18 @@ class Worker:
             command = self._inbox.get()
             try:
                 if isinstance(command, Load):
-                    self._host = self._open(command)
+                    if command.converter:
+                        os.environ[CONVERTER_VARIABLE] = command.converter
+                    with offering_ready_made(command.model):
+                        self._host = self._open(command)
                     lifetime.die_with_parent()
                 elif self._host:
                     self._host.handle(command)
             except NoRoom as error:
                 failure = ev.Failed(time.monotonic(), str(error), bad_input=True, fatal=True, no_room=True)
-                self._outlet.emit(replace(failure, fitting_context=error.context))
+                self._outlet.emit(
+                    replace(failure, fitting_context=error.context, fitting_layout=error.layout)
+                )
                 return
             except BadInput as error:
                 failure = ev.Failed(time.monotonic(), str(error), bad_input=True, fatal=not self._host)
@@ -68,7 +74,15 @@ class Worker:
                 return
 
     def _open(self, load: Load) -> Host:
+        if load.check_only:
+            from gputop_llm.engines.checking import CheckingHost
+
+            return CheckingHost(load, self._outlet)
         if names_a_server(load.model):
+            if load.draft:
+                raise BadInput(
+                    "A server speculates only if it was started to, and that is detected. Drop --draft."
+                )
             from gputop_llm.engines.servers.host import ServerHost
 
             return ServerHost(load, self._outlet, self._cancelled)

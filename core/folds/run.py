@@ -3,14 +3,16 @@
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from gputop_llm.core.commands import Turn
 from gputop_llm.core.events import Counted, FinishReason
 from gputop_llm.core.folds.conditions import Conditions
 from gputop_llm.core.folds.gaps import Spread
 from gputop_llm.core.model import ModelInfo
 from gputop_llm.core.roofline.evidence import best_verdict
 from gputop_llm.core.roofline.verdict import Demand, Roofline, Verdict
-from gputop_llm.core.speculation import Speculation
+from gputop_llm.core.speculation import Spans, Speculation
 from gputop_llm.core.units import number
 
 PhaseName = Literal["prefill", "decode"]
@@ -83,7 +85,53 @@ def decode_demand(
         return roofline.decode(context, tokens, batch)
     passes = max(1, round(tokens / speculation.tokens_per_pass))
     # The context grows by tokens and not by passes, so this gives the passes the true mean context.
-    return roofline.decode(context + (tokens - passes) / 2, passes, batch, speculation.positions)
+    demand = roofline.decode(context + (tokens - passes) / 2, passes, batch, speculation.positions)
+    if demand is None or demand.experiment is None:
+        return demand
+    # To the probe, a pass over several positions is like a step of that many streams.
+    return replace(
+        demand, experiment=replace(demand.experiment, streams=round(batch * speculation.positions))
+    )
+
+
+def draft_roofline(model: ModelInfo) -> Roofline | None:
+    """The model's draft model on its devices."""
+    if model.draft is None:
+        return None
+    roofs = {place.device: place.roofs for place in model.placements}
+    placements = tuple(
+        replace(place, roofs=roofs.get(place.device, place.roofs)) for place in model.draft.placements
+    )
+    # Its cache is never quantized.
+    return Roofline(
+        replace(
+            model,
+            shape=model.draft.shape,
+            placements=placements,
+            tensor_parallel=False,
+            kv_traffic_bytes=2,
+            probe=None,
+        )
+    )
+
+
+def with_drafting(demand: Demand, drafter: Roofline, mean_context: float, speculation: Speculation) -> Demand:
+    """The demand with a draft model's passes added. The two models take turns, so their times add."""
+    passes = speculation.draft_passes
+    one = drafter.decode(mean_context, positions=speculation.draft_positions / passes) if passes else None
+    if not passes or one is None:
+        return demand
+    drafts = one.times(passes)
+    return replace(
+        demand,
+        work=demand.work + drafts.work,
+        memory_s=_sum_if_known(demand.memory_s, drafts.memory_s),
+        compute_s=_sum_if_known(demand.compute_s, drafts.compute_s),
+    )
+
+
+def _sum_if_known(first: float | None, second: float | None) -> float | None:
+    return None if first is None or second is None else first + second
 
 
 class Run(Struct, frozen=True):
@@ -109,6 +157,12 @@ class Run(Struct, frozen=True):
     """The most that the worker was seen to hold on the model's devices."""
     torch_peak_bytes: int | None = None
     speculation: Speculation | None = None
+    accepted_text: Spans = ()
+    """The parts of the answer that came from drafts."""
+
+    @property
+    def turn(self) -> Turn:
+        return Turn(self.prompt, self.answer, self.reasoning, self.accepted_text)
 
     @property
     def context_used(self) -> int:

@@ -6,7 +6,15 @@ from gputop_llm.core import events as ev
 from gputop_llm.core.folds.conditions import ConditionsTally
 from gputop_llm.core.folds.gaps import Gaps
 from gputop_llm.core.folds.peaks import held_bytes, higher
-from gputop_llm.core.folds.run import Phase, PhaseName, Run, decode_demand, judged_phase
+from gputop_llm.core.folds.run import (
+    Phase,
+    PhaseName,
+    Run,
+    decode_demand,
+    draft_roofline,
+    judged_phase,
+    with_drafting,
+)
 from gputop_llm.core.model import ModelInfo
 from gputop_llm.core.roofline.verdict import Demand, Roofline, SteadyVerdict
 from gputop_llm.core.speculation import Speculation
@@ -34,6 +42,21 @@ class _Text:
         return "".join([*self._passages, *self._pieces])
 
 
+class _AcceptedText:
+    """All the tokens of a pass but its last were drafted, so each token tells of the one before it."""
+
+    def __init__(self) -> None:
+        self.spans: list[tuple[int, int]] = []
+        self._start = self._end = 0
+
+    def add(self, token: ev.Token) -> None:
+        if token.same_pass and self._end > self._start:
+            joins = self.spans and self.spans[-1][1] == self._start
+            self.spans.append((self.spans.pop()[0] if joins else self._start, self._end))
+        self._start = self._end
+        self._end += 0 if token.reasoning else len(token.text)
+
+
 class RunTally:
     def __init__(
         self, number: int, model: ModelInfo, pid: int | None, prompt: str, start: ev.RunStarted
@@ -46,6 +69,8 @@ class RunTally:
         self._prompt_tokens = start.prompt_tokens
         self._cached = None if model.server else 0
         self._roofline = Roofline(model)
+        self._draft_roofline = draft_roofline(model)
+        self._accepted = _AcceptedText()
         self._prefilling = True
         self._first_token_t: float | None = None
         self._first_count = self._timed = self._arrivals = 0
@@ -84,6 +109,7 @@ class RunTally:
             self._gaps.add(event.t - self.started_t, event.t - self.last_token_t, event.count)
             self._arrivals += 1
         (self._reasoning if event.reasoning else self.answer).add(event.text)
+        self._accepted.add(event)
         self._timed = self.tokens = self.tokens + event.count
         self.last_token_t = event.t
 
@@ -159,6 +185,7 @@ class RunTally:
             peak_memory_bytes=self._peak_memory_bytes,
             torch_peak_bytes=self.torch_peak_bytes,
             speculation=self.speculation,
+            accepted_text=tuple(self._accepted.spans),
         )
         if finish_reason == "error" and self._model.server:
             note = "The request failed, so it is no result."
@@ -190,6 +217,8 @@ class RunTally:
             return Phase("decode")
         context = (self._prompt_tokens or 0) + (self._counted.hidden if self._counted else 0) + 1
         demand = decode_demand(self._roofline, context, steps, speculation=self.speculation)
+        if demand and self._draft_roofline and self.speculation:
+            demand = with_drafting(demand, self._draft_roofline, context + steps / 2, self.speculation)
         phase = self._phase("decode", steps, seconds, demand)
         return replace(phase, estimated=estimated, note=note) if note else phase
 

@@ -7,16 +7,19 @@ from importlib.metadata import version
 from typing import Any
 
 import torch
-from exllamav2.generator import ExLlamaV2DynamicGenerator, ExLlamaV2DynamicJob, ExLlamaV2Sampler
+from exllamav2.generator import ExLlamaV2DynamicJob, ExLlamaV2Sampler
 from exllamav2.util import cuda_sync_active
+from msgspec.structs import replace
 
 from gputop_llm.core.commands import KV_ELEMENT_BYTES, Load, Sampling, Settings
 from gputop_llm.core.errors import BadInput
-from gputop_llm.core.events import Prefilled, Prefilling, RunEnded, Token
+from gputop_llm.core.events import Prefilled, Prefilling, RunEnded, Speculated, Token
 from gputop_llm.core.model import EXLLAMA_EXPANSION_BYTES, ModelInfo, Rates, accumulates_in_fp32
+from gputop_llm.engines.drafting.speculator import Speculator, new_speculator
 from gputop_llm.engines.engine import LOGIT_ROWS, PENALTY_WINDOW, Arrays, Batch, Step, filler_tokens
 from gputop_llm.engines.exllamav2 import causality
 from gputop_llm.engines.exllamav2.batch import PagedBatch, UnpagedBatch
+from gputop_llm.engines.exllamav2.drafting import DRAFT_LENGTHS, DraftingGenerator, ExLlamaDraftModel
 from gputop_llm.engines.exllamav2.gpu_roofs import measure_ordinal
 from gputop_llm.engines.exllamav2.loader import load_folder, release_memory
 from gputop_llm.engines.exllamav2.placement import read_placements, with_real_windows
@@ -49,6 +52,15 @@ def _sampler_settings(sampling: Sampling) -> Any:
     )
 
 
+def _sampled(results: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Without banned strings, each streaming result is exactly one sampled token."""
+    return [result for result in results if result["stage"] == "streaming"]
+
+
+def _last_tokens(job: Any, count: int) -> list[int]:
+    return list(job.sequences[0].sequence_ids.torch()[0, -count:].tolist())
+
+
 class ExLlamaEngine:
     arrays = Arrays(
         torch,
@@ -68,9 +80,10 @@ class ExLlamaEngine:
         # A tokenizer.json saved during training can ask for both, and would cut prompts silently.
         self._tokenizer.no_truncation()
         self._tokenizer.no_padding()
-        self._generator = ExLlamaV2DynamicGenerator(
-            loaded.model, loaded.cache, loaded.tokenizer, max_batch_size=1, paged=loaded.paged
+        self._generator = DraftingGenerator(
+            loaded.model, loaded.cache, loaded.tokenizer, loaded.paged, load.draft_tokens
         )
+        self._speculator: Speculator | None = None
         named_stop = self._tokenizer.token_to_id(folder.special_token("eos_token"))
         self._stops = sorted({*folder.stop_ids, named_stop} - {None})
         self.last_run: tuple[list[int], list[int]] = [], []
@@ -102,6 +115,25 @@ class ExLlamaEngine:
         self._warm_up_steps = _PLAIN_WARM_UP_STEPS if folder.format == "F16" else _QUANTIZED_WARM_UP_STEPS
         self._warm_up(self._warm_up_steps, report)
         self._untuned_rows = set() if folder.format == "F16" else set(range(2, _TUNED_ROWS + 1))
+        if load.draft:
+            self._speculator = self._prepare_drafting(model.draft, report, notify)
+
+    def _prepare_drafting(
+        self, draft: Located | None, report: Report, notify: Callable[[str], None]
+    ) -> Speculator:
+        small = None
+        if draft:
+            small = ExLlamaDraftModel(draft, self.info.context, report, notify)
+            small.warm_up(_PLAIN_WARM_UP_STEPS if small.info.format == "F16" else _QUANTIZED_WARM_UP_STEPS)
+            self.info = replace(self.info, draft=small.info)
+        speculator = new_speculator(small, self.vocabulary, self._load.draft_tokens, DRAFT_LENGTHS, True)
+        for done, length in enumerate(speculator.choices):
+            report("Warming up for drafts", done, len(speculator.choices))
+            self._untuned_rows.discard(length + 1)
+            for _ in range(self._warm_up_steps):
+                self._forward(filler_tokens(length + 1, self.vocabulary))
+        self._generator.reset_page_table()
+        return speculator
 
     def _warm_up(self, steps: int, report: Report) -> None:
         full_chunk = min(self.info.prefill_chunk, self._cache.max_seq_len - 1)
@@ -128,34 +160,54 @@ class ExLlamaEngine:
             seed=settings.sampling.seed,
             stop_conditions=None if settings.ignore_eos else self._stops,
         )
+        speculator = self._speculator
+        if speculator:
+            speculator.start(prompt, settings.sampling, reuse_cache)
         generator.enqueue(job)
         while not cancelled.is_set():
-            results = generator.iterate()
-            # Without drafting or banned strings, each streaming result is exactly one sampled token.
-            result = next((result for result in results if result["stage"] == "streaming"), None)
-            if result is None:
+            is_first = job.new_tokens == 0
+            if speculator and not is_first:
+                results = self._drafted_pass(speculator, job, settings.max_tokens - job.new_tokens)
+            else:
+                results = _sampled(generator.iterate())
+            if not results:
                 cuda_sync_active()  # The chunk is only queued so far.
                 yield Prefilling(time.monotonic(), job.sequences[0].kv_position)
                 continue
-            now = time.monotonic()
-            if job.new_tokens == 1:
+            now, is_last = time.monotonic(), results[-1]["eos"]
+            if is_first:
                 yield self._prefilled(job, len(prompt), now)
-            yield Token(now, result.get("text", ""))
-            if result["eos"]:
-                self.last_run = prompt, job.sequences[0].sequence_ids.torch()[0, len(prompt) :].tolist()
-            if result["eos"] and result["eos_reason"] == "stop_token":
-                held = result.get("held", {}).get("text", "")
-                # What is held ends with the stop token's own text, if it is not a special token.
-                stop_text = generator.tokenizer.get_id_to_piece_list(False)[result["eos_triggering_token_id"]]
-                yield RunEnded(now, "stop", held.removesuffix(stop_text))
-                return
-            if result["eos"]:
-                yield RunEnded(now, "length")
+            for place, result in enumerate(results):
+                yield Token(now, result.get("text", ""), same_pass=place > 0)
+            if speculator and is_first:
+                speculator.opened_with(*_last_tokens(job, 1))
+            elif speculator:
+                yield Speculated(now, speculator.final_totals() if is_last else speculator.totals())
+            if is_last:
+                self.last_run = prompt, _last_tokens(job, job.new_tokens)
+                yield self._ended(results[-1], now)
                 return
         generator.cancel(job)
         if job.new_tokens == 0:
             generator.reset_page_table()
         yield RunEnded(time.monotonic(), "cancelled")
+
+    def _drafted_pass(self, speculator: Speculator, job: Any, left: int) -> list[dict[str, Any]]:
+        draft = speculator.propose(left)
+        started = time.perf_counter()
+        results = _sampled(self._generator.verify(job, draft))
+        seconds = time.perf_counter() - started
+        logits = self._generator.last_logits(self.vocabulary)
+        speculator.passed(draft, _last_tokens(job, len(results)), seconds, logits)
+        return results
+
+    def _ended(self, result: dict[str, Any], now: float) -> RunEnded:
+        if result["eos_reason"] != "stop_token":
+            return RunEnded(now, "length")
+        held = result.get("held", {}).get("text", "")
+        # What is held ends with the stop token's own text, if it is not a special token.
+        stop_text = self._library_tokenizer.get_id_to_piece_list(False)[result["eos_triggering_token_id"]]
+        return RunEnded(now, "stop", held.removesuffix(stop_text))
 
     def _prefilled(self, job: Any, prompt_tokens: int, now: float) -> Prefilled:
         """The library prefills all but the last prompt token, and stamps the boundary after a device sync."""

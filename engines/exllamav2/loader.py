@@ -102,6 +102,10 @@ def _check_split(folder: ModelFolder, load: Load) -> None:
         raise BadInput(
             "--gpu-layers needs llama.cpp: ExLlamaV2 keeps every layer on a GPU. Add --engine llamacpp."
         )
+    if load.cpu_moe:
+        raise BadInput("--cpu-moe needs llama.cpp: ExLlamaV2 keeps experts on a GPU. Add --engine llamacpp.")
+    if load.chunk and load.chunk % PAGE:
+        raise BadInput(f"ExLlamaV2 reads prompts in pages. Use a --chunk that is a multiple of {PAGE}.")
     visible = torch.cuda.device_count()
     if load.gpu_split and len(load.gpu_split) > visible:
         raise BadInput(
@@ -251,12 +255,16 @@ def load_folder(
         config = _configure(folder, path)
         _check_kernel_sizes(folder, config, load)
         context = _choose_context(folder, config, load.context)
-        if not all_gpus_have_flash_kernels():
+        if load.flash_attn == "off" or not all_gpus_have_flash_kernels():
             config.no_flash_attn = True
         # The library's xformers path copies K and V for every query head, and our torch path does not.
         config.no_xformers = True
         config.arch_compat_overrides(quiet=True)
         flash = attn.has_flash_attn and not config.no_flash_attn
+        if load.flash_attn == "on" and not flash:
+            raise BadInput(
+                "--flash-attn on needs the flash-attn package and an Ampere or newer GPU. Drop it."
+            )
         paged = flash and attn.has_flash_attn_with_paged
         windowed = config.arch.lm.swa or config.arch.lm.alternating_swa
         if windowed and not flash and 0 < config.sliding_window < context:
@@ -266,7 +274,7 @@ def load_folder(
                 f"{context:,}."
             )
         config.max_seq_len = whole_pages(context)
-        config.max_input_len = min(config.max_input_len, config.max_seq_len)
+        config.max_input_len = min(load.chunk or config.max_input_len, config.max_seq_len)
 
         if load.tensor_parallel:
             model = _split_tensors(config, load, progress)

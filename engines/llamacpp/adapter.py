@@ -10,11 +10,13 @@ from typing import Any
 
 import llama_cpp as lib
 import numpy as np
+from msgspec.structs import replace
 
 from gputop_llm.core.commands import KV_ELEMENT_BYTES, Load, Sampling, Settings
 from gputop_llm.core.errors import BadInput, Problem
-from gputop_llm.core.events import FinishReason, Prefilled, Prefilling, RunEnded, Token
+from gputop_llm.core.events import FinishReason, Prefilled, Prefilling, RunEnded, Speculated, Token
 from gputop_llm.core.model import ModelInfo, Rates
+from gputop_llm.engines.drafting.speculator import Speculator, new_speculator
 from gputop_llm.engines.engine import (
     LOGIT_ROWS,
     PENALTY_WINDOW,
@@ -23,11 +25,14 @@ from gputop_llm.engines.engine import (
     Step,
     choose_context,
     filler_tokens,
+    shared_prefix,
 )
 from gputop_llm.engines.llamacpp.batch import LlamaBatch
+from gputop_llm.engines.llamacpp.draft_model import DRAFT_LENGTHS, LlamaDraftModel, refuse_recurrent
 from gputop_llm.engines.llamacpp.files import gguf_file
 from gputop_llm.engines.llamacpp.loader import CHUNK, open_context, open_model
 from gputop_llm.engines.llamacpp.placement import read_placements
+from gputop_llm.engines.llamacpp.settings import as_loaded, idle_cpu_moe, with_settings
 from gputop_llm.models.formats.gguf_header import read_gguf
 from gputop_llm.models.formats.gguf_shape import gguf_format, gguf_shape
 from gputop_llm.models.locate import Located
@@ -40,14 +45,6 @@ _MOST_STREAMS = 256
 # llama.cpp holds the logits of a whole pass at once.
 _SCORED_PER_PASS = 256
 _WARM_UP_STEPS = 3
-
-
-def _shared_prefix(first: list[int], second: list[int]) -> int:
-    """How many tokens the two lists have in common at their start."""
-    for position, (one, other) in enumerate(zip(first, second, strict=False)):
-        if one != other:
-            return position
-    return min(len(first), len(second))
 
 
 class LlamaEngine:
@@ -65,9 +62,9 @@ class LlamaEngine:
         threads = load.threads or default_threads()
 
         self._model, load_log = open_model(path, load, report)
-        self._context = open_context(self._model, context, threads, load.kv)
+        self._context = open_context(self._model, context, threads, load.kv, load=load)
         self._memory = lib.llama_get_memory(self._context)
-        self._kv = load.kv
+        self._load = load
         self._vocab = lib.llama_model_get_vocab(self._model)
         self.vocabulary: int = lib.llama_vocab_n_tokens(self._vocab)
         self._extra_stops = set(model.folder.stop_ids if model.folder else ())
@@ -94,12 +91,45 @@ class LlamaEngine:
             kv_traffic_bytes=KV_ELEMENT_BYTES[load.kv],
             prefill_chunk=CHUNK,
         )
+        self.info: ModelInfo = as_loaded(self.info, load, path)
+        if idle := idle_cpu_moe(self.info, load):
+            notify(idle)
         report("Warming up")
+        self._speculator: Speculator | None = None
         self._warm_up()
+        if load.draft:
+            self._speculator = self._prepare_drafting(model, load, report)
+
+    def _prepare_drafting(self, model: Located, load: Load, report: Report) -> Speculator:
+        refuse_recurrent(self._model, model.name)
+        small, info = None, self.info
+        if model.draft:
+            small = LlamaDraftModel(model.draft, load, info.context, info.threads or 1, report)
+            self.info = replace(info, draft=small.info)
+        speculator = new_speculator(small, self.vocabulary, load.draft_tokens, DRAFT_LENGTHS, bool(info.gpus))
+        # A GPU loads kernels for each length; a CPU only grows its buffer of logits.
+        for length in speculator.choices if info.gpus else speculator.choices[-1:]:
+            size = min(length + 1, info.context, info.prefill_chunk)
+            self._forward(filler_tokens(size, self.vocabulary), all_logits=True)
+            self._keep_prefix(0)
+        return speculator
+
+    def retune(self, load: Load) -> None:
+        """Take other threads, chunk, flash attention or KV type. Only a change of threads keeps the cache."""
+        old, self._load, self.info = self._load, load, with_settings(self.info, load)
+        threads = self.info.threads or 1
+        if (old.chunk, old.flash_attn, old.kv) != (load.chunk, load.flash_attn, load.kv):
+            lib.llama_free(self._context)
+            self._context = self._memory = None
+            self._context = open_context(self._model, self.info.context, threads, load.kv, load=load)
+            self._memory, self._cached = lib.llama_get_memory(self._context), []
+        lib.llama_set_n_threads(self._context, threads, load.prefill_threads or threads)
 
     def _warm_up(self) -> None:
         """The first passes fault the mapped weights in. On a GPU, a full chunk also loads its kernels."""
-        size = max(1, min(CHUNK if self.info.gpus else 4, self.info.context - _WARM_UP_STEPS))
+        size = max(
+            1, min(self.info.prefill_chunk if self.info.gpus else 4, self.info.context - _WARM_UP_STEPS)
+        )
         settings = Settings(max_tokens=_WARM_UP_STEPS, ignore_eos=True)
         list(self.generate(filler_tokens(size, self.vocabulary), settings, False, threading.Event()))
         self._keep_prefix(0)
@@ -117,13 +147,16 @@ class LlamaEngine:
     def generate(
         self, prompt: list[int], settings: Settings, reuse_cache: bool, cancelled: threading.Event
     ) -> Iterator[Step]:
+        if self._speculator:
+            self._speculator.start(prompt, settings.sampling, reuse_cache)
         # The last prompt token always runs, since its logits start the answer.
-        shared = _shared_prefix(prompt, self._cached)
+        shared = shared_prefix(prompt, self._cached)
         cached = self._keep_prefix(min(shared, len(prompt) - 1) if reuse_cache else 0)
         started = time.monotonic()
         with self._abortable(cancelled):
-            for start in range(cached, len(prompt), CHUNK):
-                if cancelled.is_set() or not self._forward(prompt[start : start + CHUNK]):
+            chunk = self.info.prefill_chunk
+            for start in range(cached, len(prompt), chunk):
+                if cancelled.is_set() or not self._forward(prompt[start : start + chunk]):
                     self._keep_prefix(0)
                     yield RunEnded(time.monotonic(), "cancelled")
                     return
@@ -133,25 +166,65 @@ class LlamaEngine:
         now = time.monotonic()
         yield Prefilled(now, len(prompt) - cached, cached, now - started)
 
-        text = codecs.getincrementaldecoder("utf-8")("replace")
-        reason: FinishReason = "length"
         self.last_run = prompt, []
         with self._sampler(settings.sampling, prompt) as sampler:
-            for left in reversed(range(settings.max_tokens)):
-                token = lib.llama_sampler_sample(sampler, self._context, -1)
-                now = time.monotonic()
-                self.last_run[1].append(token)
-                is_stop = token in self._extra_stops or lib.llama_vocab_is_eog(self._vocab, token)
-                yield Token(now, "" if is_stop else text.decode(self._piece(token)))
-                if is_stop and not settings.ignore_eos:
-                    reason = "stop"
-                    break
-                if left and cancelled.is_set():
-                    reason = "cancelled"
-                    break
-                if left:
-                    self._forward([token])
-        yield RunEnded(time.monotonic(), reason, text.decode(b"", final=True))
+            yield from self._answer(sampler, settings, cancelled)
+
+    def _answer(self, sampler: Any, settings: Settings, cancelled: threading.Event) -> Iterator[Step]:
+        text, speculator = codecs.getincrementaldecoder("utf-8")("replace"), self._speculator
+        answer = self.last_run[1]
+        kept = [lib.llama_sampler_sample(sampler, self._context, -1)]
+        if speculator:
+            speculator.opened_with(kept[0])
+        while True:
+            now = time.monotonic()
+            for place, token in enumerate(kept):
+                piece = "" if self._is_stop(token) else text.decode(self._piece(token))
+                yield Token(now, piece, same_pass=place > 0)
+            answer += kept
+            left = settings.max_tokens - len(answer)
+            reason = self._finish_reason(kept[-1], left, settings, cancelled)
+            if speculator and len(answer) > 1:
+                yield Speculated(now, speculator.final_totals() if reason else speculator.totals())
+            if reason:
+                yield RunEnded(time.monotonic(), reason, text.decode(b"", final=True))
+                return
+            if speculator:
+                kept = self._drafted_pass(speculator, sampler, kept[-1], left, settings.ignore_eos)
+            else:
+                self._forward(kept)
+                kept = [lib.llama_sampler_sample(sampler, self._context, -1)]
+
+    def _is_stop(self, token: int) -> bool:
+        return token in self._extra_stops or bool(lib.llama_vocab_is_eog(self._vocab, token))
+
+    def _finish_reason(
+        self, last: int, left: int, settings: Settings, cancelled: threading.Event
+    ) -> FinishReason | None:
+        if not settings.ignore_eos and self._is_stop(last):
+            return "stop"
+        if left <= 0:
+            return "length"
+        return "cancelled" if cancelled.is_set() else None
+
+    def _drafted_pass(
+        self, speculator: Speculator, sampler: Any, last: int, left: int, ignore_eos: bool
+    ) -> list[int]:
+        """Every token kept is the sampler's own choice: the draft only says how many rows are of use."""
+        draft = speculator.propose(min(left, self.info.prefill_chunk))
+        started, before = time.perf_counter(), len(self._cached)
+        self._forward([last, *draft], all_logits=True)
+        kept = []
+        for row, drafted in enumerate([*draft, None]):
+            kept.append(lib.llama_sampler_sample(sampler, self._context, row))
+            if kept[-1] != drafted or (not ignore_eos and self._is_stop(kept[-1])):
+                break
+        if len(kept) <= len(draft) and not self._keep_prefix(before + len(kept)):
+            raise Problem("llama.cpp cannot rewind this model's cache after a rejected draft. Drop --draft.")
+        seconds = time.perf_counter() - started
+        logits = np.ctypeslib.as_array(lib.llama_get_logits(self._context), (len(kept), self.vocabulary))
+        speculator.passed(draft, kept, seconds, logits)
+        return kept
 
     def decode(self, tokens: list[int]) -> str:
         return b"".join(self._piece(token, special=True) for token in tokens).decode(errors="replace")
@@ -180,7 +253,8 @@ class LlamaEngine:
             raise BadInput(f"llama.cpp runs at most {_MOST_STREAMS} streams at once. Use a smaller --batch.")
         lib.llama_free(self._context)
         self._context = self._memory = None
-        self._context = open_context(self._model, length, self.info.threads or 1, self._kv, streams)
+        threads = self.info.threads or 1
+        self._context = open_context(self._model, length, threads, self._load.kv, streams, self._load)
         return LlamaBatch(self._context, streams, self.vocabulary)
 
     def weight_kernels(self) -> Any:

@@ -17,13 +17,14 @@ class LlamaBatch:
     def __init__(self, context: Any, streams: int, vocabulary: int) -> None:
         self._context, self._streams, self._vocabulary = context, streams, vocabulary
         self._memory = lib.llama_get_memory(context)
-        self._batch = lib.llama_batch_init(CHUNK, 0, 1)
+        self._slots = max(CHUNK, lib.llama_n_batch(context))
+        self._batch = lib.llama_batch_init(self._slots, 0, 1)
         weakref.finalize(self, lib.llama_batch_free, self._batch)
         # Slots go position by position, each with every stream, so a slot's stream never changes.
-        for slot in range(CHUNK):
+        for slot in range(self._slots):
             self._batch.n_seq_id[slot], self._batch.seq_id[slot][0] = 1, slot % streams
         self._tokens, self._positions, self._wanted = (
-            np.ctypeslib.as_array(field, (CHUNK,))
+            np.ctypeslib.as_array(field, (self._slots,))
             for field in (self._batch.token, self._batch.pos, self._batch.logits)
         )
         self._contexts: list[list[int]] = []
@@ -53,7 +54,7 @@ class LlamaBatch:
 
     def _forward(self, rows: Any, logits: bool) -> None:
         """`rows` has one row per position, and one column per stream."""
-        per_pass = CHUNK // self._streams
+        per_pass = self._slots // self._streams
         for start in range(0, len(rows), per_pass):
             part = rows[start : start + per_pass]
             self._batch.n_tokens = size = part.size

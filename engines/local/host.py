@@ -6,16 +6,26 @@ import time
 from msgspec.structs import replace
 
 from gputop_llm.core import events as ev
-from gputop_llm.core.commands import Command, Compare, Generate, Load, Measure, Probe, Score
+from gputop_llm.core.commands import (
+    Command,
+    Compare,
+    CountPrompt,
+    Generate,
+    Load,
+    Measure,
+    Probe,
+    Score,
+    TakeTurn,
+)
 from gputop_llm.core.errors import BadInput
 from gputop_llm.engines.engine import BasicEngine, Engine, model_pid
 from gputop_llm.engines.local.loading import load_model
 from gputop_llm.engines.local.probe import probe_steps
+from gputop_llm.engines.local.prompt_tokens import count_prompt, prompt_tokens
 from gputop_llm.engines.local.torch_peak import with_torch_peak
 from gputop_llm.engines.local.trials import measure_cell
 from gputop_llm.engines.local.watching import watched_cell, watched_run
 from gputop_llm.engines.process.protocol import Outlet
-from gputop_llm.models.templates.conversation import plain_text
 
 
 class LocalHost:
@@ -35,6 +45,8 @@ class LocalHost:
         match command:
             case Generate():
                 self._generate(self._engine, command)
+            case CountPrompt():
+                self._outlet.emit(count_prompt(self._engine, command))
             case Probe():
                 for tokens, seconds in probe_steps(self._engine, self._cancelled):
                     self._outlet.emit(ev.ProbeStep(time.monotonic(), tokens, seconds))
@@ -44,6 +56,11 @@ class LocalHost:
                 for event in watched_cell(self._engine.info, events):
                     self._announce_new_process(event.t)
                     self._outlet.emit(with_torch_peak(event, self._engine))
+            case TakeTurn():
+                from gputop_llm.engines.local.turns import take_turn
+
+                for event in take_turn(self._engine, command, self._outlet.report):
+                    self._outlet.emit(event)
             case Score() | Compare():
                 self._outlet.emit(self._score(self._engine, command))
 
@@ -71,8 +88,7 @@ class LocalHost:
     def _generate(self, engine: BasicEngine, request: Generate) -> None:
         started, settings, context = time.monotonic(), request.settings, engine.info.context
         template = None if settings.raw else engine.template
-        # A template writes its own BOS.
-        prompt = engine.encode(template.render(request) if template else plain_text(request), not template)
+        prompt = prompt_tokens(engine, request)
         if not prompt:
             raise BadInput("The prompt has no tokens. Give it some text.")
         if len(prompt) >= context:

@@ -5,9 +5,11 @@ from functools import cache
 from msgspec.structs import replace
 
 from gputop_llm.core.commands import Load
-from gputop_llm.core.engines import ENGINES
+from gputop_llm.core.engines import ENGINES, EngineSpec
+from gputop_llm.core.errors import BadInput
 from gputop_llm.core.readings import Gpu, cuda_gpus
 from gputop_llm.engines.choice import Choice, choose_engine
+from gputop_llm.engines.drafting import pairing
 from gputop_llm.engines.engine import BasicEngine
 from gputop_llm.engines.local.fit_check import check_room
 from gputop_llm.engines.local.roofs import with_evidence
@@ -23,7 +25,12 @@ from gputop_llm.sensors.machine_gpus import MachineGpus
 def load_model(load: Load, report: Report, notify: Notify) -> BasicEngine:
     with MachineGpus() as machine:
         gpus, driver = machine.read(), machine.driver_version()
+    if load.draft:
+        report("Checking that it can speculate")
+        pairing.check_headers(load)
     model, choice = _locate_and_choose(load, gpus, report)
+    if load.draft:
+        model = _with_draft(model, ENGINES[choice.engine], load, gpus, report)
     plugin = plugin_of(ENGINES[choice.engine])
     engine = plugin.create(model, load, report, notify)
     if engine.template:
@@ -75,6 +82,27 @@ def _locate_and_choose(load: Load, gpus: tuple[Gpu, ...], report: Report) -> tup
 
         model = as_exl2(model.name, model.folder, exl2_width(bits), report)
     return model, choice
+
+
+def _with_draft(
+    model: Located, engine: EngineSpec, load: Load, gpus: tuple[Gpu, ...], report: Report
+) -> Located:
+    """The model with the files of its draft model, which runs on the same engine."""
+    if not engine.speculates:
+        raise BadInput(f"{engine.title} cannot speculate. Drop --draft, or use another --engine.")
+    name = pairing.draft_model_name(load)
+    if name is None:
+        return model
+    try:
+        draft, _ = _locate_and_choose(
+            replace(load, model=name, engine=engine.name, check_room=False), gpus, report
+        )
+    except BadInput as error:
+        raise BadInput(
+            f"The draft model must run on {engine.title}, as {model.name} does here. {error}", error.quote
+        ) from None
+    pairing.check_vocabularies(model, draft)
+    return model._replace(draft=draft)
 
 
 def _unused_gpu_note(

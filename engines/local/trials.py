@@ -14,7 +14,8 @@ from gputop_llm.models.storage import Report
 _WARM_UP_PROMPT = 4
 
 
-def measure_cell(engine: BasicEngine, request: Measure, report: Report) -> Iterator[ev.Event]:
+def measure_cell(engine: BasicEngine, request: Measure, report: Report, room: int = 0) -> Iterator[ev.Event]:
+    """Each stream's cache holds `room` tokens, if that is more than the cell needs."""
     cell, draw, tokens = request.cell, random.Random(), range(engine.vocabulary)
     openings: list[int] = []
 
@@ -26,7 +27,7 @@ def measure_cell(engine: BasicEngine, request: Measure, report: Report) -> Itera
         return [[openings.pop(), *draw.choices(tokens, k=length - 1)][:length] for _ in range(cell.batch)]
 
     report("Warming up")
-    batch = engine.open_batch(cell.batch, cell.length)
+    batch = engine.open_batch(cell.batch, max(room, cell.length))
     # A GPU picks kernels for each size, so it sees the real one first. A CPU has only pages to touch.
     size = cell.prompt_tokens if engine.info.gpus else min(cell.prompt_tokens, _WARM_UP_PROMPT)
     left = batch.warm_up_steps if cell.gen_tokens > 1 else 1

@@ -14,7 +14,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from gputop_llm.core.commands import KEY_VARIABLE, Command, Load, Measure
-from gputop_llm.core.events import CellEnded, Event, Failed, Loaded, RunEnded
+from gputop_llm.core.events import CellEnded, Event, Failed, Loaded, RunEnded, Token
 from gputop_llm.core.model import ModelInfo
 from gputop_llm.core.recording import decode_event, encode
 from gputop_llm.core.sweep import Cell
@@ -169,8 +169,9 @@ class WorkerClient:
             with contextlib.suppress(ValueError, RecursionError):  # The worker is no longer sane.
                 for line in _lines(events.fileno()):
                     event = decode_event(line)
-                    self._remember(event)
-                    if isinstance(event, Failed) and event.fatal:
+                    if type(event) is not Token:
+                        self._remember(event)
+                    if type(event) is Failed and event.fatal:
                         failure = event
                     elif not self._closed:
                         self._publish(event)

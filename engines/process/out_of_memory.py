@@ -49,7 +49,7 @@ def with_sizes(failure: Failed, load: Load, model: ModelInfo | None, cell: Cell 
         job = replace(job, context=cell.length, batch=cell.batch)
     sizer, free = Sizer(shape), _free_memory(engine, on_cpu)
     # With --gpu-layers an unknown part of the model stays in RAM.
-    if not free or (load.gpu_layers and not on_cpu):
+    if not free or ((load.gpu_layers or load.cpu_moe) and not on_cpu):
         sizes = sizes_text(job, sizer.footprint(job, 1, on_cpu))
         return replace(failure, message=f"{failure.message} {sizes} in all.")
 

@@ -39,13 +39,23 @@ class Outlet:
         if secret and len(secret) >= _SHORTEST_SECRET:
             self._secrets.append(secret)
 
-    def emit(self, event: Event) -> None:
+    def _line(self, event: Event) -> bytes:
         line = encode(event)
         for secret in self._secrets:
             if msgspec.json.encode(secret)[1:-1] in line:
                 line = msgspec.json.encode(_without(msgspec.json.decode(line), secret)) + b"\n"
+        return line
+
+    def emit(self, event: Event) -> None:
+        self._write(self._line(event))
+
+    def emit_all(self, events: list[Event]) -> None:
+        """In one write, which costs a fast stream far less than one for each token."""
+        self._write(b"".join(map(self._line, events)))
+
+    def _write(self, lines: bytes) -> None:
         with self._writing:
-            self._events.write(line)
+            self._events.write(lines)
             self._events.flush()
 
     def report(

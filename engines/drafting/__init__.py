@@ -1,0 +1,1 @@
+"""Speculative decoding for the engines that run in the worker."""
