@@ -1,7 +1,6 @@
 PYTHON ?= python3
-# Left empty, `make run` chooses by the card, and `make demo` takes DEMO_MODEL.
+# Left empty, `make run` and `make demo` choose by the card.
 MODEL ?=
-DEMO_MODEL := HuggingFaceTB/SmolLM2-360M-Instruct
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))))
@@ -14,10 +13,8 @@ run demo: export PYTHONDONTWRITEBYTECODE :=
 run: base ## Open the dashboard, which installs the engine and loads a model that suits this machine
 	@$(BIN)/gputop-llm $(if $(MODEL),"$(MODEL)",--default-model) --install $(ARGS)
 
-demo: base ## Race 16, 8 and 4 bits: on ExLlamaV2 where it can run, and else on llama.cpp
-	@engine=$$($(BIN)/python scripts/install_engine.py best) && \
-	if [ $$engine = exllamav2 ]; then quants=F16,8.0bpw,4.0bpw; else quants=F16,Q8_0,Q4_0; fi && \
-	$(BIN)/gputop-llm race "$(or $(MODEL),$(DEMO_MODEL))" --quants $$quants $(ARGS)
+demo: base ## Race three quantizations that suit this machine, installing the engine if need be
+	@$(BIN)/gputop-llm demo $(if $(MODEL),"$(MODEL)") --install $(ARGS)
 
 base:
 	@$(PYTHON) scripts/install.py base

@@ -11,6 +11,7 @@ TYPE_CHECKING = False  # Importing `typing` for it would slow every command's st
 if TYPE_CHECKING:
     from gputop_llm.calls.bench import bench
     from gputop_llm.calls.compare import compare
+    from gputop_llm.calls.demo import demo
     from gputop_llm.calls.fit import fit
     from gputop_llm.calls.gpus import gpus
     from gputop_llm.calls.race import race
@@ -21,15 +22,37 @@ if TYPE_CHECKING:
     from gputop_llm.core.errors import BadInput, Interrupted, Problem
     from gputop_llm.results.base import Result
     from gputop_llm.results.bench import BenchResult, CompareResult
+    from gputop_llm.results.demo import DemoResult
     from gputop_llm.results.fit import FitResult
     from gputop_llm.results.gpus import GpusResult, WatchResult
     from gputop_llm.results.run import DashboardResult, RaceResult, RunResult
     from gputop_llm.results.traffic import TrafficResult
 
 __all__ = [
-    "BadInput", "BenchResult", "CompareResult", "DashboardResult", "FitResult", "GpusResult", "Interrupted",
-    "Problem", "RaceResult", "Result", "RunResult", "TrafficResult", "WatchResult",
-    "bench", "compare", "fit", "gpus", "race", "replay", "run", "traffic", "watch",
+    "BadInput",
+    "BenchResult",
+    "CompareResult",
+    "DashboardResult",
+    "DemoResult",
+    "FitResult",
+    "GpusResult",
+    "Interrupted",
+    "Problem",
+    "RaceResult",
+    "Result",
+    "RunResult",
+    "TrafficResult",
+    "WatchResult",
+    "bench",
+    "compare",
+    "demo",
+    "fit",
+    "gpus",
+    "race",
+    "replay",
+    "run",
+    "traffic",
+    "watch",
 ]  # fmt: skip
 
 # A function lives in the module of `calls` that has its name.
@@ -37,6 +60,7 @@ _CLASSES = {
     "core.errors": ("BadInput", "Interrupted", "Problem"),
     "results.base": ("Result",),
     "results.bench": ("BenchResult", "CompareResult"),
+    "results.demo": ("DemoResult",),
     "results.fit": ("FitResult",),
     "results.gpus": ("GpusResult", "WatchResult"),
     "results.run": ("DashboardResult", "RaceResult", "RunResult"),

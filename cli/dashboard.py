@@ -14,6 +14,7 @@ from gputop_llm.store.provenance import program_version
 _EPILOG = """\
 commands:
   run MODEL -p TEXT   generate once: text on stdout, figures on stderr
+  demo [MODEL]        what quantization gains and costs, for a room
   race A B [C ...]    speed, memory and damage of quantizations, side by side
   bench MODEL         curves over lengths, depth and batch size, with error bars
   compare OLD NEW     two saved results side by side; a regression gate
