@@ -9,7 +9,8 @@ from gputop_llm.core.errors import BadInput, Problem
 from gputop_llm.core.fit.footprint import FitEngine
 from gputop_llm.core.fit.serving_memory import SERVING_ENGINES
 from gputop_llm.models.built_in import BEST_KNOWN, DESIGNS, built_in_name, design_header
-from gputop_llm.models.formats.quantized_sizes import GGUF_QUANTS, parse_quant
+from gputop_llm.models.formats.gguf_header import GgufHeader
+from gputop_llm.models.formats.quantized_sizes import GGUF_QUANTS, Resize, parse_quant
 from gputop_llm.models.formats.served_sizes import SERVED_BITS, served_name, served_resize
 from gputop_llm.models.outline import Outline, outline_of
 from gputop_llm.requests.fit import FitQuestion
@@ -53,44 +54,50 @@ def _server_for(question: FitQuestion, quant: str | None = None) -> FitEngine | 
         return question.engine
     if question.engine and name in _ONLY_SERVED:
         raise BadInput(f"{question.engine} does not run {name}. Drop --engine, or give vllm or sglang.")
-    is_about_serving = question.users or question.kv == "fp8" or question.memory_share
+    wants_a_server = question.kv == "fp8" or question.memory_share
+    is_about_serving = wants_a_server or (question.users and question.kv == "f16")
     implied = name in _ONLY_SERVED or (is_about_serving and (name or not quant))
     return "vllm" if implied and not question.engine else None
 
 
-def _served_format(question: FitQuestion, engine: str, typed: str) -> str:
-    name = served_name(typed)
-    if name is None:
-        raise BadInput(f"{engine} does not run {typed} here. Give --quant with one of: {_SERVED}.")
+def _unserved(engine: str, what: str) -> BadInput:
+    return BadInput(f"{engine} does not run {what} here. Give --quant with one of: {_SERVED}.")
+
+
+def _check_cache(question: FitQuestion, engine: str) -> None:
     if question.kv not in ("f16", "fp8"):
         raise BadInput(f"{engine} has no {question.kv} cache. Give --kv fp8 or f16.")
-    return name
+
+
+def _format_for(question: FitQuestion, typed: str) -> tuple[str, Resize, FitEngine]:
+    """A format's proper name, how it sizes a matrix, and the engine that would run it."""
+    if engine := _server_for(question, typed):
+        name = served_name(typed)
+        if name is None:
+            raise _unserved(engine, typed)
+        _check_cache(question, engine)
+        return name, served_resize(name), engine
+    quant, resize = parse_quant(typed)
+    return quant, resize, _local_engine(question, quant)
+
+
+def _is_servable(outline: Outline) -> bool:
+    """Whether its sizes are those of a checkpoint. A GGUF's MXFP4 has Q8_0 where a checkpoint has BF16."""
+    if isinstance(outline.headers, GgufHeader):
+        return outline.format in ("F16", "BF16")
+    is_exl2 = outline.format == "EXL2" or outline.format.endswith("bpw")
+    return bool(served_name(outline.format)) or not (is_exl2 or outline.format in GGUF_QUANTS)
 
 
 def _in_format(question: FitQuestion, outline: Outline, typed: str) -> Candidate:
-    """`outline` needs only its name and headers, unless it is in that format already."""
-    engine = _server_for(question, typed)
-    if engine:
-        quant = _served_format(question, engine, typed)
-        resize = served_resize(quant)
-    else:
-        quant, resize = parse_quant(typed)
-        engine = _local_engine(question, quant)
-    # A GGUF's MXFP4 has Q8_0 beside the experts, where a served one has BF16.
-    is_sized_so = quant == outline.format and (quant != "MXFP4" or engine not in SERVING_ENGINES)
-    if is_sized_so or (quant == outline.format and not _is_gguf(outline)):
+    quant, resize, engine = _format_for(question, typed)
+    if quant == outline.format and (engine not in SERVING_ENGINES or _is_servable(outline)):
         return Candidate(outline, engine)
     if outline.headers is None:
         raise BadInput(
             f"Only the {outline.format} sizes of {outline.name} are known. Name its files or its hub id."
         )
     return Candidate(outline_of(outline.name, outline.headers, resize)._replace(format=quant), engine)
-
-
-def _is_gguf(outline: Outline) -> bool:
-    from gputop_llm.models.formats.gguf_header import GgufHeader
-
-    return isinstance(outline.headers, GgufHeader)
 
 
 def _usual_formats(question: FitQuestion, name: str) -> Sequence[str]:
@@ -105,14 +112,13 @@ def _usual_formats(question: FitQuestion, name: str) -> Sequence[str]:
 
 
 def _as_stored(question: FitQuestion, outline: Outline) -> Candidate:
-    is_local_format = outline.format.endswith("bpw") or outline.format == "EXL2"
-    is_local_format |= not served_name(outline.format) and outline.format in GGUF_QUANTS
-    is_local_format |= _is_gguf(outline) and outline.format not in ("F16", "BF16")
     engine = _server_for(question)
-    if not engine or (is_local_format and not question.engine):
-        return Candidate(outline, _local_engine(question, outline.format))
-    _served_format(question, engine, f"{outline.format} files" if is_local_format else "BF16")
-    return Candidate(outline, engine)
+    if engine and _is_servable(outline):
+        _check_cache(question, engine)
+        return Candidate(outline, engine)
+    if engine and question.engine:
+        raise _unserved(engine, f"this {outline.format} file")
+    return Candidate(outline, _local_engine(question, outline.format))
 
 
 def named_model(question: FitQuestion, read: Callable[[str], Outline]) -> list[Candidate]:
@@ -140,6 +146,7 @@ def named_model(question: FitQuestion, read: Callable[[str], Outline]) -> list[C
 
 def best_known_models(question: FitQuestion) -> Iterator[Candidate]:
     for name in BEST_KNOWN:
-        outline = outline_of(name, design_header(DESIGNS[name]))
-        for quant in dict.fromkeys(question.quant or _usual_formats(question, name)):
-            yield _in_format(question, outline, quant)
+        header = design_header(DESIGNS[name])
+        formats = [_format_for(question, typed) for typed in question.quant or _usual_formats(question, name)]
+        for quant, resize, engine in {each[0]: each for each in formats}.values():
+            yield Candidate(outline_of(name, header, resize)._replace(format=quant), engine)

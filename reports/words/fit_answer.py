@@ -79,11 +79,13 @@ def _fastest(report: FitReport, running: list[Choice]) -> str:
 def _two_cards(report: FitReport, first: Choice, second: Choice) -> str:
     if not (first.decode and second.decode):
         return f"{_one_row(report, first)} {_one_row(report, second)}"
-    prefill = words.lead_text(first, second, "prefill")
+    decode, prefill = (words.lead_text(first, second, phase) for phase in ("decode", "prefill"))
+    leads = f"Decode is {decode}" + (f"; prefill is {prefill}" if prefill else "")
+    if decode == prefill:
+        leads = f"Decode, like prefill, is {decode}"
     return (
-        f"{report.model} {first.quant} fits on both, at {rate_text(first.decode)} tok/s on {first.label} and "
-        f"{rate_text(second.decode)} on {second.label}. Decode is {words.lead_text(first, second, 'decode')}"
-        + (f"; prefill is {prefill}." if prefill else ".")
+        f"{report.model} {first.quant} fits on both: {_speed(first)} on {first.label}, and "
+        f"{_speed(second)} on {second.label}. {leads}."
     )
 
 
