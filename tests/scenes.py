@@ -7,14 +7,16 @@ from msgspec.structs import replace
 from benchmarks.published import on_card, shape_of
 from gputop_llm.cli.dashboard_controller import DashboardController
 from gputop_llm.core import events as ev
-from gputop_llm.core.commands import Load
+from gputop_llm.core.commands import Load, Settings
 from gputop_llm.core.errors import BadInput
 from gputop_llm.core.fit.cards import Card
 from gputop_llm.core.folds.bench import BenchState
 from gputop_llm.core.folds.race import RaceState
 from gputop_llm.core.folds.state import State
+from gputop_llm.core.prompt_count import PromptCount
 from gputop_llm.core.quality import Quality, TokenDiff
 from gputop_llm.core.readings import Gpu, GpuProcess, Host
+from gputop_llm.core.reruns import Attempt, latest_pair
 from gputop_llm.core.sweep import Cell, Limits
 from gputop_llm.core.trial import Stream
 from gputop_llm.models.outline import read_outline
@@ -141,6 +143,22 @@ class Scene:
     _own_cards_t = float("inf")
     _outline = staticmethod(read_outline)
 
+    def send(self, typed):
+        self.calls.append(("ask", typed))
+
+    def count(self, typed):
+        return PromptCount(len(typed), True, 8192)
+
+    def history(self):
+        return []
+
+    def check_model(self, name):
+        if "typo" in name:
+            raise BadInput(f"No model at '{name}'.")
+
+    def side_by_side(self):
+        return latest_pair([Attempt(run, Load("model"), Settings(), 0.005) for run in self.snapshot().runs])
+
     def cached_models(self):
         return ["acme/small-model", "acme/large-model@4.0bpw"]
 
@@ -148,7 +166,7 @@ class Scene:
         assert command in (
             "load",
             "load_unchecked",
-            "ask",
+            "save_text",
             "rerun",
             "clear",
             "probe",

@@ -13,6 +13,7 @@ from rich.console import COLOR_SYSTEMS
 from rich.segment import Segment
 from rich.style import Style
 from textual.content import Content
+from textual.errors import NoWidget
 from textual.geometry import Region
 from textual.widget import Widget
 
@@ -60,7 +61,15 @@ class Painter:
         if app.is_headless or not self._has_private_parts():
             return False
         is_covered = widget.screen is not app.screen or app._notifications or widget.screen._layout_required
-        return bool(app._driver and not is_covered and app.screen.region.contains_region(widget.region))
+        return bool(app._driver and not is_covered and self._in_sight.width == widget.region.width)
+
+    @property
+    def _in_sight(self) -> Region:
+        """The part of the panel that its container has not scrolled away."""
+        try:
+            return self._widget.screen.find_widget(self._widget).visible_region
+        except NoWidget:
+            return Region()
 
     def _has_private_parts(self) -> bool:
         widget = self._widget
@@ -77,6 +86,8 @@ class Painter:
 
     def row(self, x: int, y: int, width: int, old: Spans, new: Spans) -> bool:
         """Queue the cells that differ. Return False instead if some are wide or combining characters."""
+        if not self._in_sight.contains(x, y):
+            return True
         if (
             len(old) == len(new) == 1
             and (old[0][0] + new[0][0]).isascii()

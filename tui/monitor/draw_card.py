@@ -91,7 +91,7 @@ def _host_charts(host: Host) -> list[_Chart]:
 def _block(chart: _Chart, points: Sequence[Point], size: tuple[int, int], blocks: bool) -> list[Spans]:
     """Exactly `size`: the name and the reading, over the chart."""
     width, height = size
-    plot = Plot(chart.value, chart.top, chart.unit, blocks, ACCENT, phases=True)
+    plot = Plot(chart.value, chart.top, chart.unit, blocks, ACCENT)
     lines = chart_lines(points, plot, width, height - 1)
     if lines is None:
         lines = [[(" " * width, "")] for _ in range(height - 1)]

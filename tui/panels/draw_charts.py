@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from itertools import accumulate, groupby
+from itertools import accumulate
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -14,7 +14,8 @@ from gputop_llm.core.folds.state import Snapshot
 from gputop_llm.core.readings import Gpu
 from gputop_llm.core.roofline.verdict import Bound
 from gputop_llm.core.units import GIB, MISSING, gib, number, rough, whole
-from gputop_llm.tui.look import COLOURS, LETTERS, MUTED, TEXT, TRACK, Spans, muted
+from gputop_llm.tui.look import COLOURS, MUTED, TEXT, Spans, muted
+from gputop_llm.tui.panels.bands import bands
 from gputop_llm.tui.panels.columns import filled, filled_blocks
 from gputop_llm.tui.panels.plot import paint
 from gputop_llm.tui.widgets.panel import Drawing
@@ -34,10 +35,7 @@ def round_up(value: float) -> float:
 
 
 def band(bounds: Sequence[Bound | None]) -> Spans:
-    return paint(
-        "".join([LETTERS[bound] for bound in bounds]),
-        [COLOURS[bound] if bound else TRACK for bound in bounds],
-    )
+    return bands([(None, bound) for bound in bounds])
 
 
 class Plot(NamedTuple):
@@ -49,17 +47,6 @@ class Plot(NamedTuple):
     colour: str = MUTED
     """For a chart without any verdict, whose colours it could be mistaken for."""
     verdicts: bool = True
-    phases: bool = False
-
-
-def _phase_band(cells: Sequence[Point | None], bounds: Sequence[Bound | None]) -> Spans:
-    """The band of verdicts, with each phase's name, or else its initial, where that begins."""
-    marks = ""
-    for phase, run in groupby(cell.phase if cell else None for cell in cells):
-        letters = "".join([LETTERS[bound] for bound in bounds[len(marks) : len(marks) + len(list(run))]])
-        name = "" if phase is None else f"{phase} " if len(letters) > len(phase) + 1 else phase[0]
-        marks += name + letters[len(name) :]
-    return paint(marks, [COLOURS[bound] if bound else TRACK for bound in bounds])
 
 
 def _gutter(width: int) -> int:
@@ -106,7 +93,8 @@ def chart_lines(points: Sequence[Point], plot: Plot, width: int, height: int) ->
         + [(marks[end - length : end], colour) for end, (length, colour) in zip(ends, runs, strict=True)]
         for row, marks in enumerate(rows)
     ]
-    return [*lines, [(" " * gutter, ""), *(_phase_band(cells, bounds) if plot.phases else band(bounds))]]
+    spans = bands([(cell.phase, cell.bound) if cell else (None, None) for cell in cells])
+    return [*lines, [(" " * gutter, ""), *spans]]
 
 
 def _chart(snapshot: Snapshot, size: tuple[int, int], title: Text, plot: Plot, absent: str) -> Drawing:

@@ -14,11 +14,16 @@ from gputop_llm.tui.widgets.panel import Draw, Drawing, Panel, Shown
 class Detail(LiveScreen, Generic[Shown]):
     BINDINGS: ClassVar[list[BindingType]] = [Binding("escape,q", "dismiss", "back", key_display="esc")]
 
-    def __init__(self, source: Callable[[], Shown], *drawings: Draw[Shown]) -> None:
+    def __init__(
+        self,
+        source: Callable[[], Shown],
+        *drawings: Draw[Shown],
+        depends: Callable[[Shown], object] | None = None,
+    ) -> None:
         super().__init__()
         self._source = source
         self._panels: list[Panel[Shown]] = [
-            Panel(self._sized(draw), f"part-{n}") for n, draw in enumerate(drawings)
+            Panel(self._sized(draw), f"part-{n}", depends) for n, draw in enumerate(drawings)
         ]
 
     def compose(self) -> ComposeResult:

@@ -19,6 +19,8 @@ _MEANINGS: dict[Bound, str] = {
 }
 DASHBOARD_TERMS = (
     ("letter keys", "work when the prompt box lacks focus"),
+    ("@path", 'in a prompt, a file\'s text; @"a name with spaces"; @@ is a plain @'),
+    ("├ decode: memory ┤", "under a chart, a phase and its bound; if short, p is prefill and d decode"),
     ("busy", "time with any kernel running, on however few SMs"),
     ("SM", "true SM activity; before Hopper it needs DCGM or CUPTI"),
     ("total, mean", "of several GPUs; any other figure is one GPU's"),
@@ -32,7 +34,7 @@ MONITOR_TERMS = (
     ("limits", "the bound by the counters, or with ~ a hint from mem; after !, why it is throttled"),
     ("GPU%, CPU", "a process's share of its GPU's time, and of one core"),
     ("colours", "grey when idle, green, orange from 50%, red from 90%"),
-    ("*  p  d  -", "our model's GPU; where its prefill and decode begin; no reading"),
+    ("*  p  d  -", "our model's GPU; its prefill and decode, where no word fits; no reading"),
 )
 FIT_TERMS = (
     ("~", "predicted from data sheets and fitted constants, not measured"),

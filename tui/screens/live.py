@@ -1,7 +1,7 @@
 """The base of the screens that follow a changing state."""
 
 from collections.abc import Callable, Sequence
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 from textual.app import ComposeResult
 from textual.containers import Horizontal
@@ -11,6 +11,7 @@ from textual.widget import Widget
 from textual.widgets import Label
 
 from gputop_llm.core.errors import Problem
+from gputop_llm.core.text import one_line
 from gputop_llm.tui.widgets.key_bar import KeyBar
 
 
@@ -51,9 +52,12 @@ class LiveScreen(Screen[None]):
 
     def report(self, save: Callable[[], str]) -> None:
         try:
-            self.notify(save(), markup=False)
+            self.tell(save())
         except Problem as problem:
-            self.notify(str(problem), severity="error", markup=False)
+            self.tell(str(problem), "error")
+
+    def tell(self, text: str, severity: Literal["information", "error"] = "information") -> None:
+        self.notify(one_line(text), severity=severity, markup=False)
 
     def on_mount(self) -> None:
         self.tick()

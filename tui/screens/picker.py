@@ -1,18 +1,31 @@
 """Choosing a model: one from the hub cache, or any typed path or id."""
 
+import threading
+from collections.abc import Callable
 from typing import ClassVar
 
+from textual import on
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Vertical
+from textual.message import Message
 from textual.screen import ModalScreen
 from textual.widgets import Input, OptionList, Static
 
 from gputop_llm.core.address import is_address
 from gputop_llm.core.commands import SUGGESTED
+from gputop_llm.core.errors import Problem
 from gputop_llm.core.text import one_line
 from gputop_llm.tui.widgets.ordered_input import OrderedInput
 from gputop_llm.tui.widgets.panel import literal
+
+_HINT = "Enter loads, Tab copies a name (to add :Q4_0, say), Esc closes"
+
+
+class _Checked(Message):
+    def __init__(self, model: str, problem: Problem | None) -> None:
+        super().__init__()
+        self.model, self.problem = model, problem
 
 
 class Picker(ModalScreen[str | None]):
@@ -23,8 +36,18 @@ class Picker(ModalScreen[str | None]):
         Binding("tab", "complete", "complete", show=False, priority=True),
     ]
 
-    def __init__(self, recent: list[str], cached: list[str], servers: dict[str, str]) -> None:
+    def __init__(
+        self,
+        recent: list[str],
+        cached: list[str],
+        servers: dict[str, str],
+        check: Callable[[str], None] | None = None,
+    ) -> None:
+        """`check` raises Problem for a model that could not load. It is called on a thread."""
         super().__init__()
+        self._check = check
+        self._checking: str | None = None
+        self._refused: str | None = None
         self._notes = (
             {SUGGESTED: "download, 0.7 GB"}
             | dict.fromkeys(cached, "cached")
@@ -41,12 +64,14 @@ class Picker(ModalScreen[str | None]):
             options = OptionList(compact=True)
             options.can_focus = False
             yield options
-            yield Static("Enter loads, Tab copies a name (to add :Q4_0, say), Esc closes", classes="hint")
+            yield Static(_HINT, classes="hint")
 
     def on_mount(self) -> None:
         self._offer("")
 
     def on_input_changed(self, event: Input.Changed) -> None:
+        self._checking = self._refused = None
+        self._say(_HINT)
         self._offer(event.value.strip())
 
     def _offer(self, typed: str) -> None:
@@ -80,7 +105,40 @@ class Picker(ModalScreen[str | None]):
 
     def on_input_submitted(self, event: Input.Submitted) -> None:
         event.stop()
-        self.dismiss(self._chosen())
+        self._choose()
 
     def on_option_list_option_selected(self) -> None:
-        self.dismiss(self._chosen())
+        self._choose()
+
+    def _say(self, text: str, style: str = "") -> None:
+        self.query_one(".hint", Static).update(literal(one_line(text)).stylize(style))
+
+    def _choose(self) -> None:
+        model, check = self._chosen(), self._check
+        # A server that is not up yet can be waited for.
+        if check is None or (model == self._refused and is_address(model)):
+            self.dismiss(model)
+        elif model != self._checking:
+            self._checking = model
+            self._say("Checking it, while the loaded model stays. Esc closes")
+            threading.Thread(target=self._run_check, args=[check, model], daemon=True).start()
+
+    def _run_check(self, check: Callable[[str], None], model: str) -> None:
+        problem = None
+        try:
+            check(model)
+        except Problem as error:
+            problem = error
+        self.post_message(_Checked(model, problem))
+
+    @on(_Checked)
+    def _after_check(self, event: _Checked) -> None:
+        if event.model != self._checking or not self.is_current:
+            return
+        self._checking = None
+        if event.problem is None:
+            self.dismiss(event.model)
+            return
+        self._refused = event.model
+        way_on = " Enter again unloads it and waits for the server." if is_address(event.model) else ""
+        self._say(f"{event.problem} The loaded model stays.{way_on}", "bold $error")

@@ -58,19 +58,30 @@ class Panel(Widget, Generic[Shown]):
         if new.subtitle != old.subtitle:
             self.border_subtitle = literal(new.subtitle)
         regrown = len(new.lines) != len(old.lines) and self.styles.is_auto_height
-        if moved or regrown or not self._painter.may_paint:
+        if moved or regrown:
             self._painter.forget()
             self.border_title = self._title(new.title)
             self.refresh(layout=regrown)
             return
+        self._send_changes(old, new, place)
+
+    def _send_changes(self, old: Drawing, new: Drawing, place: Region) -> None:
+        """Paint the cells that differ, or else have Textual draw the rows that do."""
+        may_paint = self._painter.may_paint
         for row, (before, after) in enumerate(
             islice(zip_longest(old.lines, new.lines, fillvalue=_BLANK), place.height)
         ):
             same = before == after and getattr(before, "style", None) == getattr(after, "style", None)
-            if not same and not self._painter.row(
-                place.x, place.y + row, place.width, spans(before), spans(after)
-            ):
+            if same:
+                continue
+            y = place.y + row
+            if not (may_paint and self._painter.row(place.x, y, place.width, spans(before), spans(after))):
                 self.refresh(Region(0, row, place.width, 1))
+        if not may_paint:
+            self._painter.forget()
+            if new.title != old.title:
+                self.border_title = self._title(new.title)
+            return
         if new.title != old.title and not self._painter.title(self._title(new.title)):
             self.refresh()
         self._painter.flush()
