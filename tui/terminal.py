@@ -14,6 +14,7 @@ from gputop_llm.core.display import Display
 from gputop_llm.tui.app import GputopApp
 from gputop_llm.tui.controller import BenchController, Controller, Player, RaceController
 from gputop_llm.tui.internals.app_base import tolerate_invalid_input
+from gputop_llm.tui.screens.live import LiveScreen
 
 _HANG_UP_GRACE_S = 1.5
 _EXIT_HUNG_UP = 130
@@ -51,6 +52,10 @@ def show_race(controller: RaceController, first_prompt: str, display: Display) -
     from gputop_llm.tui.screens.race import RaceScreen
 
     return _show(lambda: GputopApp(RaceScreen(controller, first_prompt), display))
+
+
+def show_screen(make_screen: Callable[[], LiveScreen], display: Display) -> Ending:
+    return _show(lambda: GputopApp(make_screen(), display))
 
 
 def show_bench(controller: BenchController, display: Display) -> Ending:
