@@ -11,6 +11,7 @@ from collections.abc import Coroutine
 from typing import Any
 
 import uvloop
+from msgspec.structs import replace
 
 from gputop_llm.core import events as ev
 from gputop_llm.core.address import parse_address
@@ -33,6 +34,7 @@ from gputop_llm.sensors.http import Http, Refused
 
 POLL_S = 1.0
 _RETRY_S = 2.0
+_CANCEL_POLL_S = 0.05
 _IDENTIFY_EVERY_S = 10.0
 _KEY_ADVICE = f"Put the right one in {KEY_VARIABLE}, or in a file for --api-key-file."
 
@@ -44,6 +46,24 @@ def _is_hybrid(model: ModelInfo) -> bool:
     return len(windows) > 1 or any(layer.state_bytes for layer in layers)
 
 
+class _Gathered:
+    """Events that arise in one turn of the loop go down the pipe in one write."""
+
+    def __init__(self, outlet: Outlet) -> None:
+        self._outlet, self._loop = outlet, asyncio.get_running_loop()
+        self._events: list[ev.Event] = []
+
+    def emit(self, event: ev.Event) -> None:
+        if not self._events:
+            self._loop.call_soon(self.flush)
+        self._events.append(event)
+
+    def flush(self) -> None:
+        events, self._events = self._events, []
+        if events:
+            self._outlet.emit_all(events)
+
+
 class ServerHost:
     def __init__(self, load: Load, outlet: Outlet, cancelled: threading.Event) -> None:
         self._load, self._outlet, self._cancelled = load, outlet, cancelled
@@ -51,7 +71,9 @@ class ServerHost:
         self._given = self._given_shape(load.server.shape)
         self._conversation = uuid.uuid4().hex
         self._described: tuple[Served, bool] | None = None
-        self._warned_length = False
+        self._warned_length = self._answering = False
+        self._unloaded: str | None = None
+        self._reloads = 0
         with contextlib.suppress(ValueError, OSError):  # Each concurrent request is a socket.
             most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
             resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
@@ -133,11 +155,21 @@ class ServerHost:
 
     async def _refresh(self, generating: bool, restarted: bool = False) -> None:
         """A server may have restarted with another model, and Ollama loads and unloads as it likes."""
+        before = self._served
         self._served = await identify(self._http, self._address, self._load.server.model)
+        self._count_reloads(before)
         measured = bool(self._described and self._described[1])
         if restarted or self._described != (self._served, generating or measured):
             self._info, pid = await self._describe(generating or measured)
             self._outlet.emit(ev.Described(time.monotonic(), self._info, pid))
+
+    def _count_reloads(self, before: Served) -> None:
+        now = self._served
+        if before.loaded and not now.loaded:
+            self._unloaded = before.model
+        elif now.loaded and self._unloaded:
+            self._reloads += now.model == self._unloaded
+            self._unloaded = None
 
     async def _make_ready(self, forced_length: bool) -> bool:
         """True if the model had to be loaded, so that nothing is cached."""
@@ -164,7 +196,7 @@ class ServerHost:
                 looked, restarted = time.monotonic(), meter.restarted(counters)
                 traffic = meter.read(looked, counters, _is_hybrid(self._info))
                 # Only asking shows that a server with no counters is there, or that a model was loaded.
-                is_silent = not counters.values or not self._served.loaded
+                is_silent = not self._answering and not (counters.values and self._served.loaded)
                 if lost or restarted or is_silent or looked - identified > _IDENTIFY_EVERY_S:
                     watched, identified = self._served.model, looked
                     await self._refresh(generating=False, restarted=lost or restarted)
@@ -173,7 +205,7 @@ class ServerHost:
                 if lost or restarted:
                     what = "restarted: its counters begin anew" if restarted else "answers again"
                     self._outlet.notify(f"{time.strftime('%H:%M:%S')}  {self._address.title} {what}.")
-                lost = False
+                traffic, lost = replace(traffic, reloads=self._reloads), False
             except Problem as problem:
                 meter.reset()
                 traffic, lost = ev.Traffic(time.monotonic(), error=str(problem)), True
@@ -184,13 +216,22 @@ class ServerHost:
 
     async def _generate(self, request: Generate) -> None:
         asked = asyncio.ensure_future(self._answer(request))
-        while not asked.done() and not self._cancelled.is_set():
-            await asyncio.wait([asked], timeout=0.05)
-        asked.cancel()
+
+        def look_for_cancel() -> None:
+            # A bare timer: waking a task this often costs far more.
+            if self._cancelled.is_set():
+                asked.cancel()
+            elif not asked.done():
+                self._loop.call_later(_CANCEL_POLL_S, look_for_cancel)
+
+        look_for_cancel()
+        self._answering = True
         try:
             await asked
         except asyncio.CancelledError:
             self._outlet.emit(ev.RunEnded(time.monotonic(), "cancelled"))
+        finally:
+            self._answering = False
 
     async def _answer(self, request: Generate) -> None:
         just_loaded, emit = await self._make_ready(request.settings.ignore_eos), self._outlet.emit
@@ -200,13 +241,15 @@ class ServerHost:
         switched_off = self._dialect.prefix_cache == "switch" and not request.reuse_cache
         cache = None if switched_off else self._conversation
         ask = Ask(plain_text(request), messages(request), request.settings, cache, live_counts=True)
-        answer = Answer(emit, self._http.quoted, self._drafter)
+        gathered = _Gathered(self._outlet)
+        answer = Answer(gathered.emit, self._http.quoted, self._drafter)
         reply = answer.reply
         emit(ev.RunStarted(time.monotonic(), None))
         await self._completions.complete(self._served, ask, reply)
         cold = just_loaded or (self._dialect.can_skip_cache and not request.reuse_cache)
         caches = request.reuse_cache or self._dialect.prefix_cache == "always"
         answer.settle(time.monotonic(), cold, caches)
+        gathered.flush()
         if (
             request.settings.ignore_eos
             and reply.finish == "stop"

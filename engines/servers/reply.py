@@ -204,12 +204,14 @@ class Reply:
     @property
     def speculation(self) -> Speculation | None:
         said, drafter = self._said, self._drafter or "unknown"
-        steps = self.generated - 1
         if said.accepted is None and said.verified is None:
+            if self._drafter is None or said.tells_drafts:
+                return None
             steps = self.timed_tokens - (self._estimated_first or self._first_count)
-            if self._drafter is None or said.tells_drafts or not 0 < self._passes <= steps:
+            if not 0 < self._passes <= steps:
                 return None
             return Speculation(self._passes, steps - self._passes, None, drafter, estimated=True)
+        steps = self.generated - 1
         # A server's count of accepted tokens includes those that the end of the answer cut off.
         stamped = self._passes if self.counts_live and said.tells_drafts else 0
         by_tokens = 0 if said.accepted is None else steps - said.accepted

@@ -1,61 +1,77 @@
 """Cutting a streamed body into lines, and those into server-sent events."""
 
 import codecs
-import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable
 
 import aiohttp
 
 from gputop_llm.core.errors import Problem
+from gputop_llm.engines.servers.stamped_reads import read_body
 from gputop_llm.sensors.http import MAX_REPLY_BYTES, too_large
 
 MAX_CHUNK_BYTES = 2**20
 _DATA_FIELD = (b"data", codecs.BOM_UTF8 + b"data")
 
 
-async def _lines(answer: aiohttp.ClientResponse) -> AsyncIterator[tuple[list[bytes], float]]:
-    """The lines that each read completes, and its time. aiohttp's own `readline` knows no lone CR."""
-    held, size, after_cr, t = b"", 0, False, 0.0
-    while data := await answer.content.readany():
-        t = time.monotonic()
-        size += len(data)
-        if size > MAX_REPLY_BYTES:
-            raise too_large(answer.url.host or "")
-        if after_cr:
+class _Lines:
+    """Cuts reads into lines. aiohttp's own `readline` knows no lone CR."""
+
+    def __init__(self, answer: aiohttp.ClientResponse) -> None:
+        self._host = answer.url.host or ""
+        self._size, self._after_cr = 0, False
+        self.unfinished = b""
+
+    def completed_by(self, data: bytes) -> list[bytes]:
+        self._size += len(data)
+        if self._size > MAX_REPLY_BYTES:
+            raise too_large(self._host)
+        if self._after_cr:
             data = data.removeprefix(b"\n")
-        after_cr = data.endswith(b"\r")
-        lines = (held + data).splitlines()
-        held = lines.pop() if lines and not data.endswith((b"\n", b"\r")) else b""
-        yield lines, t
-        if len(held) > MAX_CHUNK_BYTES:
+        self._after_cr = data.endswith(b"\r")
+        lines = (self.unfinished + data).splitlines()
+        self.unfinished = lines.pop() if lines and not data.endswith((b"\n", b"\r")) else b""
+        if len(self.unfinished) > MAX_CHUNK_BYTES:
             raise _chunk_too_large()
-    if held.rstrip().endswith(b"}"):
-        yield [held], t
+        return lines
 
 
 async def read_json_lines(answer: aiohttp.ClientResponse, take: Callable[[bytes, float], None]) -> None:
-    async for lines, t in _lines(answer):
-        for line in filter(bytes.strip, lines):
+    lines, last_t = _Lines(answer), 0.0
+
+    def take_read(data: bytes, t: float) -> bool:
+        nonlocal last_t
+        last_t = t
+        for line in filter(bytes.strip, lines.completed_by(data)):
             take(line.decode(errors="replace").encode(), t)
+        return False
+
+    await read_body(answer, take_read)
+    if lines.unfinished.rstrip().endswith(b"}"):
+        take_read(b"\n", last_t)
 
 
 async def read_events(answer: aiohttp.ClientResponse, take: Callable[[str, float], None]) -> None:
     """Hand over the data of each event, up to `[DONE]`. Comments and other fields are skipped."""
-    data = b""
-    async for lines, t in _lines(answer):
-        for line in lines:
+    lines, fields = _Lines(answer), b""
+
+    def take_read(data: bytes, t: float) -> bool:
+        nonlocal fields
+        for line in lines.completed_by(data):
             if line:
                 field, _, value = line.partition(b":")
                 if field in _DATA_FIELD:
-                    data += value + b"\n"
-                if len(data) > MAX_CHUNK_BYTES:
+                    fields += value + b"\n"
+                if len(fields) > MAX_CHUNK_BYTES:
                     raise _chunk_too_large()
                 continue
-            event, data = data.strip(), b""
+            event, fields = fields.strip(), b""
             if event == b"[DONE]":
-                return
+                return True
             if event:
                 take(event.decode(errors="replace"), t)
+        return False
+
+    await read_body(answer, take_read)
 
 
 def _chunk_too_large() -> Problem:
