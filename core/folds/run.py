@@ -13,6 +13,7 @@ from gputop_llm.core.model import ModelInfo
 from gputop_llm.core.roofline.evidence import best_verdict
 from gputop_llm.core.roofline.verdict import Demand, Roofline, Verdict
 from gputop_llm.core.speculation import Spans, Speculation
+from gputop_llm.core.step_times import StepTimes
 from gputop_llm.core.units import number
 
 PhaseName = Literal["prefill", "decode"]
@@ -159,6 +160,8 @@ class Run(Struct, frozen=True):
     speculation: Speculation | None = None
     accepted_text: Spans = ()
     """The parts of the answer that came from drafts."""
+    step_times: StepTimes | None = None
+    """Its breakdown, if one was asked for."""
 
     @property
     def turn(self) -> Turn:

@@ -245,6 +245,12 @@ class ExLlamaEngine:
         self._forward(filler, last_id_only=True)
         return time.perf_counter() - started
 
+    def time_parts(self, tokens: list[int], sampling: Sampling, cancelled: threading.Event) -> Any:
+        from gputop_llm.engines.exllamav2.part_times import time_parts
+
+        settings, whole = _sampler_settings(sampling), [*self.last_run[0], *self.last_run[1]]
+        return time_parts(self._generator, self.info, tokens, whole, settings, cancelled)
+
     def open_batch(self, streams: int, length: int) -> Batch:
         if length > self.info.context:
             # A sliding window can cap the context that was asked for, and the RoPE table ends there.

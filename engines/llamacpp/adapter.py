@@ -248,6 +248,16 @@ class LlamaEngine:
         lib.llama_synchronize(self._context)
         return time.perf_counter() - started
 
+    def time_parts(self, tokens: list[int], sampling: Sampling, cancelled: threading.Event) -> Any:
+        from gputop_llm.engines.llamacpp.part_times import Conversation, time_parts
+
+        def adopt(context: Any) -> None:
+            self._context, self._memory = context, lib.llama_get_memory(context)
+
+        conversation = Conversation(self._model, self._context, self._cached, self.info, self._load, adopt)
+        with self._sampler(sampling, tokens) as sampler:
+            return time_parts(conversation, tokens, sampler, cancelled)
+
     def open_batch(self, streams: int, length: int) -> Batch:
         if streams > _MOST_STREAMS:
             raise BadInput(f"llama.cpp runs at most {_MOST_STREAMS} streams at once. Use a smaller --batch.")

@@ -10,6 +10,7 @@ import importlib.util
 import math
 import os
 import sys
+import time
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -26,6 +27,20 @@ def placed(tensor, device, *args, **kwargs):
         if part is not None and not memory.count(part, device):
             raise sys.modules["torch"].OutOfMemoryError("CUDA out of memory")
     return tensor
+
+
+class Event:
+    """The stand-in's work is done as it is queued, so the host's clock is the device's."""
+
+    def __init__(self, enable_timing=False):
+        self.is_timed = enable_timing
+
+    def record(self, stream):
+        self.stream, self.t = stream, time.perf_counter()
+
+    def elapsed_time(self, end):
+        assert self.is_timed and end.is_timed and self.stream is end.stream and self.t <= end.t
+        return 1000 * (end.t - self.t)
 
 
 def pretend_cuda(torch):
@@ -62,6 +77,7 @@ def pretend_cuda(torch):
     cuda.is_available = lambda: cuda.device_count() > 0
     cuda.device_count = lambda: int(os.environ.get("STANDIN_CUDA_GPUS", 1))
     cuda.get_device_properties = properties
+    cuda.Event = Event
     cuda.memory_allocated = lambda *args: 0
     cuda.mem_get_info = lambda index=0: (memory.capacity(index) - memory.used[index], memory.capacity(index))
     cuda.max_memory_reserved = cuda.max_memory_allocated = lambda gpu=0: memory.peak[memory.ordinal_of(gpu)]
