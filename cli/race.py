@@ -23,7 +23,7 @@ examples:
 """
 
 
-class _Commentary:
+class Commentary:
     """Says what each lane is doing, once per stage."""
 
     def __init__(self) -> None:
@@ -60,7 +60,7 @@ def arguments() -> Parser:
 
 
 def main(args: argparse.Namespace) -> int:
-    request = RaceRequest(**keywords(args, RaceRequest), on_event=_Commentary().show)
+    request = RaceRequest(**keywords(args, RaceRequest), on_event=Commentary().show)
     screen = partial(_show, args) if wants_screen(args) else None
     # The result is printed after a screen too, so that it stays in the scrollback.
     result = print_outcome(partial(perform_race, request, screen), args.json)

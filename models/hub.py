@@ -157,13 +157,24 @@ def model_files(spec: HubSpec) -> tuple[dict[str, int], bool]:
         return sizes | dict(zip(unsized, found, strict=True)), is_gguf
 
 
-def _listed_files(spec: HubSpec) -> tuple[dict[str, int], bool]:
+def missing_files(spec: HubSpec) -> dict[str, int]:
+    """The size of each file that the model needs and the cache lacks."""
+    snapshot = _snapshot(spec.repo, spec.revision)
+    return {name: size for name, size in model_files(spec)[0].items() if not (snapshot / name).exists()}
+
+
+def repo_files(spec: HubSpec) -> dict[str, int]:
+    """Every file of the branch, and its size or 0."""
     from huggingface_hub import HfApi
 
     info = retried_while_busy(
         lambda: HfApi().model_info(spec.repo, revision=spec.revision, files_metadata=True, timeout=TIMEOUT_S)
     )
-    sizes = {file.rfilename: file.size or 0 for file in info.siblings or ()}
+    return {file.rfilename: file.size or 0 for file in info.siblings or ()}
+
+
+def _listed_files(spec: HubSpec) -> tuple[dict[str, int], bool]:
+    sizes = repo_files(spec)
     names = list(sizes)
     weights = [name for name in names if name.endswith(".safetensors") and "/" not in name]
     # Mistral's repositories hold every weight twice.

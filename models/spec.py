@@ -16,6 +16,8 @@ _HUB_ID = re.compile(r"([A-Za-z0-9][\w.-]*/\w[\w.-]*)(?:@([\w./+-]+))?", re.ASCI
 _HUB_PAGE = re.compile(r"([^/]+/[^/]+)(?:/(tree|blob|resolve)/(refs/[^/]+/[^/]+|[^/]+)(?:/(.+))?)?")
 _QUANT = re.compile(r"(.+):([\w.-]+)")
 EXL2_WIDTHS = (2, 3, 4, 5, 6, 8)
+EXL2_FAMILIES = ("LlamaForCausalLM", "MistralForCausalLM", "Qwen2ForCausalLM", "Qwen3ForCausalLM")
+"""The widths that can be made here, and of which models."""
 
 
 class LocalSpec(NamedTuple):

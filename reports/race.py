@@ -4,6 +4,7 @@ import msgspec
 
 from gputop_llm.core.folds.race import Lane, RaceSnapshot
 from gputop_llm.core.quality import Quality
+from gputop_llm.core.recommendation import grade, other_word
 from gputop_llm.core.text import one_line, printable
 from gputop_llm.core.units import decimal
 from gputop_llm.reports.formats import (
@@ -15,10 +16,25 @@ from gputop_llm.reports.formats import (
     markdown_table,
 )
 from gputop_llm.reports.run_json import run_json
+from gputop_llm.reports.words.pick import pick_sentences, recommendation
 from gputop_llm.reports.words.race import LEGEND, columns, conclusion, damage_notes, rounding_mark
 
 
-def _lane_json(lane: Lane) -> Json:
+def _other_word_json(reference: Lane, lane: Lane) -> Json | None:
+    place = other_word(reference, lane)
+    if place is None:
+        return None
+    return {
+        "token": place.position,
+        "before": place.before,
+        "reference": place.reference[0],
+        "reference_probability": place.reference[1],
+        "lane": place.lane[0],
+        "lane_probability": place.lane[1],
+    }
+
+
+def _lane_json(lane: Lane, reference: Lane) -> Json:
     quality = msgspec.to_builtins(lane.quality) if lane.quality else dict.fromkeys(Quality.__struct_fields__)
     return run_json(lane.snapshot, lane.run, lane.status == "stopped", False) | {
         "label": lane.label,
@@ -30,6 +46,8 @@ def _lane_json(lane: Lane) -> Json:
         "disturbed": lane.disturbed,
         "departs_at_token": lane.departs_at,
         "quality": quality | {"missing": lane.quality_note, "kl_floor": lane.kl_floor},
+        "damage": grade(lane.quality.kl_mean) if lane.quality else None,
+        "other_word": _other_word_json(reference, lane),
         "tokens": [{"t_s": elapsed, "text": text} for elapsed, text in lane.tokens],
         "reference_answer": msgspec.to_builtins(lane.diffs),
     }
@@ -38,8 +56,9 @@ def _lane_json(lane: Lane) -> Json:
 def race_json(race: RaceSnapshot) -> Json:
     return {
         "prompt": race.prompt,
-        "lanes": [_lane_json(lane) for lane in race.lanes],
+        "lanes": [_lane_json(lane, race.lanes[0]) for lane in race.lanes],
         "conclusion": conclusion(race),
+        "recommendation": recommendation(race)._asdict() | {"max_kl": race.max_kl},
     }
 
 
@@ -77,13 +96,16 @@ def race_text(race: RaceSnapshot) -> str:
     # Two tables, speed and then damage, so that each fits 80 columns.
     for chosen in (slice(1, 10), slice(10, None)):
         lines += [*aligned([[row[0], *row[chosen]] for row in table]), ""]
-    return "\n".join([*lines, f"({LEGEND})", *damage_notes(race), "", *map(one_line, conclusion(race))])
+    sentences = map(one_line, [*conclusion(race), *pick_sentences(race)])
+    return "\n".join([*lines, f"({LEGEND})", *damage_notes(race), "", *sentences])
 
 
 def race_markdown(race: RaceSnapshot) -> str:
     parts = [
         "# Quantization race",
-        "\n".join(f"- {markdown_inline(sentence)}" for sentence in conclusion(race)),
+        "\n".join(
+            f"- {markdown_inline(sentence)}" for sentence in [*conclusion(race), *pick_sentences(race)]
+        ),
         markdown_table(_table(race)),
         f"{LEGEND[0].upper()}{LEGEND[1:]}; ± is one standard error.",
         *map(markdown_inline, damage_notes(race)),

@@ -9,6 +9,8 @@ import time
 from functools import partial
 from typing import IO, NamedTuple
 
+from msgspec.structs import replace
+
 from gputop_llm.core import events as ev
 from gputop_llm.core.commands import Compare, Generate, Load, Score, Settings
 from gputop_llm.core.engines import engine_spec
@@ -28,6 +30,9 @@ class RacePlan(NamedTuple):
     settings: Settings
     text: str | None
     """What quality is scored on; None for speed alone."""
+    max_kl: float | None = None
+    scores: tuple[ev.Scored, ...] = ()
+    """If the text was scored beforehand: every lane's result, and then any second one of the reference."""
 
 
 def _nameless_file() -> IO[bytes]:
@@ -54,8 +59,8 @@ class RaceSession(Runtime[RaceSnapshot]):
     ) -> None:
         self._plan, self._recorder = plan, journal
         # The text's scores do not depend on the prompt, so a new race reuses them.
-        self._scores: dict[int, ev.Scored] = {}
-        self._rescored: ev.Event | None = None
+        self._scores = dict(enumerate(plan.scores[: len(plan.loads)]))
+        self._rescored: ev.Event | None = next(iter(plan.scores[len(plan.loads) :]), None)
         self._text_logits, self._answer_logits = _nameless_file(), _nameless_file()
         super().__init__(
             RaceState(), (journal.add_from_job if journal else None, listener), after=after, api_key=api_key
@@ -72,9 +77,17 @@ class RaceSession(Runtime[RaceSnapshot]):
         files = {suffix: race_document(race, suffix) for suffix in (".json", ".md")}
         return save_here("race", files | {".svg": svg}, self._recorder)
 
+    def scores(self) -> tuple[ev.Scored, ...]:
+        """For the `scores` of a later plan with the same lanes and text. Empty unless every lane has one."""
+        found = [self._scores.get(index) for index in range(len(self._plan.loads))]
+        if not all(scored and scored.quality for scored in found):
+            return ()
+        return tuple(scored for scored in (*found, self._rescored) if isinstance(scored, ev.Scored))
+
     def _race(self, prompt: str, stopping: threading.Event) -> None:
         plan = self._plan
-        self.publish(ev.RaceStarted(time.monotonic(), prompt, plan.labels, plan.settings.max_tokens))
+        started = ev.RaceStarted(time.monotonic(), prompt, plan.labels, plan.settings.max_tokens, plan.max_kl)
+        self.publish(started)
         for index, load in enumerate(plan.loads):
             self.publish(ev.LaneStarted(time.monotonic(), index))
             with contextlib.suppress(WorkerFailed), self._loaded(load, stopping) as worker:
@@ -91,7 +104,7 @@ class RaceSession(Runtime[RaceSnapshot]):
     def _score(self, index: int, text: str, worker: BlockingWorker) -> None:
         reference = self._scores.get(0)
         if index in self._scores:
-            self.publish(self._scores[index])
+            self.publish(replace(self._scores[index], t=time.monotonic()))
         elif index and not (reference and reference.quality):
             why = reference.missing if reference else "The reference gave no logits to compare with."
             self.publish(ev.Scored(time.monotonic(), None, why))
@@ -114,7 +127,7 @@ class RaceSession(Runtime[RaceSnapshot]):
         if not (lane.quality and lane.run) or engine_spec(lane.run.model.engine).repeatable:
             return
         if self._rescored:
-            self.publish(self._rescored)
+            self.publish(replace(self._rescored, t=time.monotonic()))
         else:
             self._rescored = worker.request(
                 Score(text, _path_for_workers(self._text_logits), False), ev.Scored

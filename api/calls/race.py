@@ -3,17 +3,20 @@
 from collections.abc import Callable
 from functools import partial
 
-from gputop_llm.calls.outcome import EventQueue, as_problem, conclude, off_loop, see_through
+from gputop_llm.calls.outcome import EventQueue, Outcome, as_problem, conclude, off_loop, see_through
 from gputop_llm.core import events as ev
 from gputop_llm.core.errors import BadInput, Problem
 from gputop_llm.core.folds.race import RaceSnapshot
 from gputop_llm.reports.race import race_document, race_json, race_text
 from gputop_llm.requests.base import takes
 from gputop_llm.requests.common import name_list
+from gputop_llm.requests.demo import DemoRequest
 from gputop_llm.requests.race import DEFAULT_PROMPT, SUFFIXES, RaceRequest, plan_race, race_settings
 from gputop_llm.results.run import RaceResult
-from gputop_llm.runtime.race import RaceSession
+from gputop_llm.runtime.race import RacePlan, RaceSession
 from gputop_llm.store.exports import export_paths, write_exports
+
+RaceScreen = Callable[[RaceSession, str], None]
 
 
 def race_file(race: RaceSnapshot, suffix: str) -> str:
@@ -38,11 +41,19 @@ def _failure_of_every_lane(race: RaceSnapshot) -> Problem | None:
     return kind(f"Every lane failed. {failures[0].message}")
 
 
-def perform_race(
-    request: RaceRequest, screen: Callable[[RaceSession, str], None] | None = None
-) -> RaceResult:
+def perform_race(request: RaceRequest, screen: RaceScreen | None = None) -> RaceResult:
     """With a `screen`, which gets the session and the prompt, the race lasts until that returns."""
     plan = plan_race(request, request.load(), race_settings(request))
+    return run_race(request, plan, race_result, screen)[0]
+
+
+def run_race(
+    request: RaceRequest | DemoRequest,
+    plan: RacePlan,
+    make_result: Callable[[RaceSnapshot], Outcome],
+    screen: RaceScreen | None,
+) -> tuple[Outcome, RaceSession]:
+    """Race, record and export. The session that is returned has ended."""
     prompt = request.read_prompt(request.prompt) or DEFAULT_PROMPT
     paths, key = export_paths(name_list(request.export), SUFFIXES), request.api_key()
     events = EventQueue(request.on_event)
@@ -55,7 +66,7 @@ def perform_race(
     snapshot = session.snapshot()
     unsaved = None if interrupted else write_exports(paths, partial(race_file, snapshot))
     failure = failure or as_problem(session.crash) or _failure_of_every_lane(snapshot)
-    return conclude(race_result(snapshot), failure, interrupted, unsaved, recorder.failure)
+    return conclude(make_result(snapshot), failure, interrupted, unsaved, recorder.failure), session
 
 
 @takes(RaceRequest)

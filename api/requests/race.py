@@ -14,6 +14,7 @@ from gputop_llm.core.address import parse_address
 from gputop_llm.core.commands import KvPrecision, Load, Settings
 from gputop_llm.core.engines import engines_that_run
 from gputop_llm.core.errors import BadInput
+from gputop_llm.core.recommendation import SLIGHT_KL
 from gputop_llm.models.spec import exl2_bits, names_a_server
 from gputop_llm.requests import values
 from gputop_llm.requests.base import Flag, Request
@@ -43,6 +44,13 @@ def _cache_names(value: object) -> list[str]:
     if set(caches) - set(get_args(KvPrecision)):
         raise values.BadValue(f"'{','.join(values.names(value))}' is not a list of f16, q8 and q4")
     return caches
+
+
+MAX_KL = Flag(
+    values.within(float, 0, 100),
+    "KL",
+    f"recommend the fastest lane within this damage (default: {SLIGHT_KL}, which is slight)",
+)
 
 
 @dataclass
@@ -84,8 +92,11 @@ class Lanes(Request):
         Flag(values.file_name, "FILE", "score quality on this text (default: built-in passages)"),
     ] = None
     no_quality: Annotated[bool, Flag(values.switch, None, "measure speed and memory only")] = False
+    max_kl: Annotated[float | None, MAX_KL] = None
 
     def scoring_text(self) -> str | None:
+        if self.no_quality and self.max_kl is not None:
+            raise BadInput("--no-quality is not allowed with --max-kl. Drop one.")
         if self.text is None:
             return None if self.no_quality else built_in_text()
         if self.no_quality:
@@ -169,4 +180,6 @@ def plan_race(lanes: Lanes, load: Load, settings: Settings) -> RacePlan:
     labels: list[str] = []
     for position, (label, _) in enumerate(loads, 1):
         labels.append(f"{label} #{position}" if label in labels else label)
-    return RacePlan(tuple(labels), tuple(lane for _, lane in loads), settings, lanes.scoring_text())
+    return RacePlan(
+        tuple(labels), tuple(lane for _, lane in loads), settings, lanes.scoring_text(), lanes.max_kl
+    )

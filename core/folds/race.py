@@ -83,6 +83,7 @@ class RaceSnapshot(Struct, frozen=True):
     max_tokens: int = 0
     lanes: tuple[Lane, ...] = ()
     running: bool = False
+    max_kl: float | None = None
 
     @property
     def longest_s(self) -> float:
@@ -204,4 +205,5 @@ class RaceState:
         first = self._lanes[0].view(None)
         reference = "".join(text for _, text in first.tokens) if first.finished_run else None
         lanes = (first, *(lane.view(reference) for lane in self._lanes[1:]))
-        return RaceSnapshot(self._number, self._start.prompt, self._start.max_tokens, lanes, self._running)
+        start = self._start
+        return RaceSnapshot(self._number, start.prompt, start.max_tokens, lanes, self._running, start.max_kl)

@@ -28,7 +28,7 @@ def has_llama() -> bool:
     return all(find_spec(module) for module in ("llama_cpp", "gguf", "ml_dtypes", "threadpoolctl"))
 
 
-def _built_for_cuda() -> bool:
+def built_for_cuda() -> bool:
     """From its files: llama.cpp itself gives the same answer for no CUDA backend and for no device."""
     package = find_spec("llama_cpp")
     if package is None or package.origin is None:
@@ -81,7 +81,7 @@ class LlamaPlugin(EnginePlugin):
         opening = f"This model runs on the CPU, not on the {gpu.name or 'GPU'}"
         if gpu.vendor != "NVIDIA":
             return f"{opening}. Put a build of llama.cpp for it on PATH, and use --engine llama-server."
-        if _built_for_cuda():
+        if built_for_cuda():
             return (
                 f"{opening}: CUDA gave llama.cpp no device. Check CUDA_VISIBLE_DEVICES, and that the driver "
                 "is new enough for the CUDA that llama.cpp was built with."

@@ -16,10 +16,10 @@ from gputop_llm.models.derived_names import ROUNDING_RECIPE
 from gputop_llm.models.formats.folder import FLOAT_TYPES, ROUND_TO_NEAREST, SETTINGS_FILES, ModelFolder
 from gputop_llm.models.formats.safetensors_header import StoredTensor
 from gputop_llm.models.formats.tensors import MAX_LAYERS, positive
-from gputop_llm.models.spec import exl2_name, exl2_width
+from gputop_llm.models.spec import EXL2_FAMILIES, exl2_name, exl2_width
 from gputop_llm.models.storage import Report
 
-FAMILIES = ("LlamaForCausalLM", "MistralForCausalLM", "Qwen2ForCausalLM", "Qwen3ForCausalLM")
+FAMILIES = EXL2_FAMILIES
 RECIPE = ROUNDING_RECIPE
 """Stored in the output and part of its name in the cache: raise it when the output changes."""
 _SIZES = ("hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads", "vocab_size")

@@ -5,18 +5,16 @@ from collections.abc import Callable
 from itertools import combinations
 from typing import NamedTuple
 
-from gputop_llm.core.comparison import LEAST_NOISE
 from gputop_llm.core.folds.conditions import too_many_threads
 from gputop_llm.core.folds.race import Lane, RaceSnapshot
 from gputop_llm.core.folds.run import Run
 from gputop_llm.core.quality import Quality
+from gputop_llm.core.recommendation import NO_DAMAGE_KL, grade, tie_in_speed
 from gputop_llm.core.units import MISSING, decimal, duration, number
 from gputop_llm.reports.words.counts import count_caveat
 from gputop_llm.reports.words.explain import short_label
 
 _MATCHES_BYTES = 0.15
-# Below this, storing the reference's logits in FP16 explains the divergence.
-NO_DAMAGE_KL = 1e-5
 ROUNDED_MARK = "*"
 DISTURBED_MARK = "!"
 
@@ -35,7 +33,7 @@ def _decode_rate(lane: Lane) -> str:
     return run.decode.rate_text + DISTURBED_MARK * lane.disturbed if run else MISSING
 
 
-def _kl(value: float) -> str:
+def kl_text(value: float) -> str:
     return "0" if value < NO_DAMAGE_KL else f"{value:.{max(1, 1 - math.floor(math.log10(value)))}f}"
 
 
@@ -62,8 +60,9 @@ def columns(errors: bool) -> list[Column]:
         Column("bound", _of_run(lambda run: short_label(run.decode.verdict))),
         Column("GB/s", _of_run(lambda run: number(run.decode.bytes_s and run.decode.bytes_s / 1e9))),
         Column("J/tok", _of_run(lambda run: number(run.decode.joules_per_token))),
-        Column("KL", of_quality(lambda q: (_kl(q.kl_mean), q.kl_mean_se))),
-        Column("KL p99", of_quality(lambda q: (_kl(q.kl_p99), q.kl_p99_se))),
+        Column("damage", lambda lane: grade(lane.quality.kl_mean) if lane.quality else MISSING),
+        Column("KL", of_quality(lambda q: (kl_text(q.kl_mean), q.kl_mean_se))),
+        Column("KL p99", of_quality(lambda q: (kl_text(q.kl_p99), q.kl_p99_se))),
         Column("same%", of_quality(lambda q: (f"{100 * q.top1_agreement:.1f}", 100 * q.top1_agreement_se))),
         Column("perplexity", of_quality(lambda q: (number(q.perplexity), q.perplexity_se))),
     ]
@@ -78,7 +77,7 @@ def rounding_mark(lane: Lane) -> str:
 
 
 def _floor_text(floor: float) -> str:
-    return f"under {NO_DAMAGE_KL:.5f}" if floor < NO_DAMAGE_KL else _kl(floor)
+    return f"under {NO_DAMAGE_KL:.5f}" if floor < NO_DAMAGE_KL else kl_text(floor)
 
 
 def damage_notes(race: RaceSnapshot) -> list[str]:
@@ -110,18 +109,17 @@ def _step_bytes(run: Run) -> float | None:
 
 def _speed(lane: Lane, reference: Lane, ratio: float) -> tuple[str, bool]:
     """The words, and whether it is a tie."""
-    noises = (lane.speed_noise, reference.speed_noise)
-    if noises[0] is None or noises[1] is None:
+    if lane.speed_noise is None or reference.speed_noise is None:
         return f"too brief to tell in speed from {reference.label}", True
-    if abs(math.log(ratio)) <= max(LEAST_NOISE, 2 * math.hypot(noises[0], noises[1])):
+    if tie_in_speed(lane, reference, ratio):
         return f"tied in speed with {reference.label}", True
     return (
-        f"{_factor(max(ratio, 1 / ratio))} {'faster' if ratio > 1 else 'slower'} than {reference.label}",
+        f"{factor(max(ratio, 1 / ratio))} {'faster' if ratio > 1 else 'slower'} than {reference.label}",
         False,
     )
 
 
-def _factor(ratio: float) -> str:
+def factor(ratio: float) -> str:
     return f"{ratio:.2f}x" if ratio < 1.25 else f"{ratio:.1f}x"
 
 
@@ -131,7 +129,7 @@ def _size(lane: Lane, reference: Lane) -> str | None:
     ratio = reference.size_bytes / lane.size_bytes
     if abs(ratio - 1) < 0.01:
         return "the same size"
-    return f"{_factor(max(ratio, 1 / ratio))} {'smaller' if ratio > 1 else 'larger'}"
+    return f"{factor(max(ratio, 1 / ratio))} {'smaller' if ratio > 1 else 'larger'}"
 
 
 def _damage(quality: Quality | None) -> str | None:
@@ -172,7 +170,7 @@ def _sentence(lane: Lane, reference: Lane, disturbed: bool) -> str | None:
     return f"{lane.title} {clauses}.{verdict}" if clauses else None
 
 
-def _is_quantized(run: Run) -> bool:
+def is_quantized(run: Run) -> bool:
     bits = run.model.shape.bits_per_weight if run.model.shape else None
     return (bits is not None and bits < 15) or run.model.kv_element_bytes < 2
 
@@ -206,7 +204,7 @@ def conclusion(race: RaceSnapshot) -> list[str]:
         ):
             sentences.append(f"{first} and {second} tie in damage.")
     sentences += _floor_sentences(reference, others)
-    if damaged and reference.run and _is_quantized(reference.run):
+    if damaged and reference.run and is_quantized(reference.run):
         sentences.append(
             f"The reference, {reference.title}, is itself quantized: damage is measured from it, not from "
             "the original."

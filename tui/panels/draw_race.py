@@ -6,12 +6,13 @@ from typing import NamedTuple
 from rich.text import Text
 
 from gputop_llm.core.folds.race import Lane, RaceSnapshot
+from gputop_llm.core.recommendation import NO_DAMAGE_KL
 from gputop_llm.core.text import one_line, printable
 from gputop_llm.core.units import counted, number
+from gputop_llm.reports.words.pick import pick_sentences
 from gputop_llm.reports.words.race import (
     DISTURBED_MARK,
     LEGEND,
-    NO_DAMAGE_KL,
     columns,
     conclusion,
     damage_notes,
@@ -27,7 +28,20 @@ LANE_COLOURS = (look.TEXT, look.GOOD, "#fb923c", look.ACCENT, "#c4b5fd", "#fda4a
 _DEPARTURE = "»"
 _COLUMN_WIDTH = 36
 # On a narrow screen the table gives these up, in this order; the full report has them all.
-_DISPENSABLE = ("KL p99", "perplexity", "J/tok", "KL", "GB/s", "TTFT", "prefill", "memory", "bpw", "size")
+_DISPENSABLE = (
+    "KL p99",
+    "perplexity",
+    "J/tok",
+    "KL",
+    "GB/s",
+    "TTFT",
+    "prefill",
+    "memory",
+    "bpw",
+    "same%",
+    "size",
+    "bound",
+)
 
 
 class RaceView(NamedTuple):
@@ -193,13 +207,16 @@ def table(view: RaceView, width: int, height: int) -> Drawing:
 
 
 def damage_table(view: RaceView, width: int, height: int) -> Drawing:
-    only = ("J/tok", "KL", "KL p99", "same%", "perplexity")
+    only = ("J/tok", "damage", "KL", "KL p99", "same%", "perplexity")
     lines = _table_lines(view.race, width, errors=True, only=only) if view.race.lanes else []
     return Drawing(lines, Text.assemble("Energy and damage", muted("  ± is one standard error")))
 
 
 def sentences(view: RaceView, width: int, height: int) -> Drawing:
-    lines = [line for sentence in conclusion(view.race) for line in look.wrap(sentence, width)]
+    # The pick comes first here, since a small screen cuts the end.
+    *other_words, pick = pick_sentences(view.race) or [""]
+    lines = look.wrap(pick, width, "bold") if pick else []
+    lines += [line for text in (*conclusion(view.race), *other_words) for line in look.wrap(text, width)]
     return Drawing(lines or [muted("Drawn as the lanes finish.")], "Conclusion")
 
 

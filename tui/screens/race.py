@@ -23,10 +23,14 @@ _HOLD_S = 1.5
 
 
 def _results(view: RaceView) -> object:
-    return view.race.number, [
-        (lane.status, lane.quality, lane.quality_note, lane.memory_bytes, lane.kl_floor)
-        for lane in view.race.lanes
-    ]
+    return (
+        view.race.number,
+        view.race.running,
+        [
+            (lane.status, lane.quality, lane.quality_note, lane.memory_bytes, lane.kl_floor)
+            for lane in view.race.lanes
+        ],
+    )
 
 
 class RaceScreen(LiveScreen):
