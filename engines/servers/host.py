@@ -15,10 +15,21 @@ from msgspec.structs import replace
 
 from gputop_llm.core import events as ev
 from gputop_llm.core.address import parse_address
-from gputop_llm.core.commands import KEY_VARIABLE, Command, Compare, Generate, Load, Measure, Probe, Score
+from gputop_llm.core.commands import (
+    KEY_VARIABLE,
+    Command,
+    Compare,
+    Generate,
+    Load,
+    Measure,
+    Probe,
+    Score,
+    TimeParts,
+)
 from gputop_llm.core.errors import BadInput, Problem
 from gputop_llm.core.model import ModelInfo
 from gputop_llm.core.speculation import Drafter
+from gputop_llm.core.step_times import StepTimes
 from gputop_llm.engines.process.protocol import Outlet
 from gputop_llm.engines.servers.answer import Answer
 from gputop_llm.engines.servers.completions import Completions
@@ -109,6 +120,9 @@ class ServerHost:
                     raise BadInput(
                         "The probe times single steps, which a server hides. Use `bench --batch 1,2,4`."
                     )
+                case TimeParts():
+                    why = "A server hides the inside of a step. Run the model's file itself for a breakdown."
+                    self._outlet.emit(ev.BreakdownEnded(now, StepTimes(missing=why)))
                 case Score():
                     self._outlet.emit(ev.Scored(now, None, "A server gives no logits to compare."))
                 case Compare():
