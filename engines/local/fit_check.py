@@ -19,7 +19,7 @@ from gputop_llm.core.shape import ModelShape
 from gputop_llm.core.units import gib, rough
 from gputop_llm.engines.choice import Choice
 from gputop_llm.engines.free_memory import best_cards, job_on, sizes_text, visible_cards
-from gputop_llm.engines.host_memory import this_host
+from gputop_llm.engines.local.host_memory import this_host
 from gputop_llm.engines.plugin import plugin_of
 from gputop_llm.models.formats.gguf_header import GgufHeader
 from gputop_llm.models.outline import read_outline
