@@ -6,7 +6,9 @@ from textual.binding import Binding, BindingType
 
 from gputop_llm.core.commands import Turn
 from gputop_llm.core.folds.state import Snapshot
+from gputop_llm.reports.words.speculation import speculation_brief
 from gputop_llm.tui.look import ACCENT, GOOD, MUTED, Spans
+from gputop_llm.tui.widgets.accepted_text import marked_rows
 from gputop_llm.tui.widgets.panel import Drawing, Panel
 from gputop_llm.tui.widgets.wrapping import Wrapper
 
@@ -33,6 +35,12 @@ class _WrappedTurn:
             self._answer.feed(turn.answer[len(old.answer) :])
             self._turn = turn
         return True
+
+    def marked(self, rows: list[str], first: int, count: int) -> list[Spans] | None:
+        """Some of these rows with the drafted text marked; None unless they are an answer that has any."""
+        if rows is not self._answer.lines or not self._turn.accepted or count <= 0 or first >= len(rows):
+            return None
+        return marked_rows(self._turn, rows, first, count)
 
     def blocks(self) -> list[tuple[list[str], str]]:
         """The rows of the prompt, the reasoning and the answer, each with their style."""
@@ -74,17 +82,20 @@ class Transcript(Panel[Snapshot], can_focus=True):
 
     def _draw_turns(self, snapshot: Snapshot, width: int, height: int) -> Drawing:
         self._wrap(snapshot.turns, width - 1)  # The last column is kept for the cursor.
-        blocks = [block for turn in self._wrapped for block in [([""], ""), *turn.blocks()]][1:]
-        total = sum(len(rows) for rows, _ in blocks)
+        blocks = [(turn, *block) for turn in self._wrapped for block in [([""], ""), *turn.blocks()]][1:]
+        total = sum(len(rows) for _, rows, _ in blocks)
         self._last_top = max(0, total - height)
         skip = self._last_top if self._top is None else min(self._top, self._last_top)
         below, lines = self._last_top - skip, list[Spans]()
-        for rows, style in blocks:
-            lines += [[(row, style)] for row in rows[skip : skip + height - len(lines)]]
+        for turn, rows, style in blocks:
+            room = height - len(lines)
+            lines += turn.marked(rows, skip, room) or [[(row, style)] for row in rows[skip : skip + room]]
             skip = max(0, skip - len(rows))
         if lines and snapshot.status == "generating" and not below:
             lines[-1] = [*lines[-1], ("▌", GOOD)]
-        return Drawing(lines, f"Output  {below:,} more lines; End follows" if below else "Output")
+        drafts = snapshot.run.speculation if snapshot.run else None
+        legend = f"  drafts underlined: {speculation_brief(drafts)}" if drafts else ""
+        return Drawing(lines, f"Output  {below:,} more lines; End follows" if below else f"Output{legend}")
 
     def action_move(self, rows: int) -> None:
         top = max(0, (self._last_top if self._top is None else self._top) + rows)
