@@ -7,7 +7,7 @@ import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
-from urllib.parse import urlparse
+from urllib.parse import parse_qs, urlparse
 
 import pytest
 from huggingface_hub import constants
@@ -41,6 +41,8 @@ class Hub(BaseHTTPRequestHandler):
             if path.endswith(ending) and refusals:
                 status, wait = refusals.pop(0)
                 return self.reply(b"", status, **({"Retry_After": wait} if wait else {}))
+        if path == "/api/models":
+            return self.search(set(parse_qs(urlparse(self.path).query)["filter"]))
         _, name, *rest = path.removeprefix("/api/models").strip("/").split("/")
         branches = self.server.repos.get(name)
         if branches is None:
@@ -75,11 +77,24 @@ class Hub(BaseHTTPRequestHandler):
 
     do_HEAD = do_GET
 
+    def search(self, wanted):
+        if self.server.tags is None:
+            return self.reply(b"", 404)
+        found = [
+            {
+                "id": f"acme/{name}",
+                "siblings": [{"rfilename": file} for file in self.server.repos[name]["main"]],
+            }
+            for name, tags in self.server.tags.items()
+            if wanted <= tags
+        ]
+        return self.reply(json.dumps(found).encode())
+
 
 @pytest.fixture
 def hub(monkeypatch, tmp_path):
     server = ThreadingHTTPServer(("127.0.0.1", 0), Hub)
-    server.repos, server.asked, server.claimed = {}, [], None
+    server.repos, server.asked, server.claimed, server.tags = {}, [], None, None
     server.busy, server.lists_sizes, server.sends = {}, True, "whole files"
     threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
     monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{server.server_port}")

@@ -157,7 +157,7 @@ def test_model_text_stays_text_in_markdown_and_on_the_terminal():
     assert (
         not any(tag in html for tag in ("<script", "<img", "<a "))
         and html.count("<h1") == 1
-        and html.count("<td") == 28
+        and html.count("<td") == 30
     )
     assert "\x1b" not in race_markdown(race) + race_text(race)
 
