@@ -5,6 +5,7 @@ import math
 from gputop_llm.core.events import ProbeStep
 from gputop_llm.core.folds.run import Phase, Run
 from gputop_llm.core.units import binary, counted, duration, number, out_of, percent, whole
+from gputop_llm.reports.breakdown import breakdown_lines
 from gputop_llm.reports.formats import labelled
 from gputop_llm.reports.words.advice import above_roof, advice
 from gputop_llm.reports.words.counts import count_caveat
@@ -112,4 +113,4 @@ def run_text(run: Run | None, explained: bool, probe: tuple[ProbeStep, ...], wid
     lines = ["", *labelled(_summary_rows(run), width)]
     for title, rows in explain(run) if explained else ():
         lines += ["", title, *labelled(rows, width, indent="  ")]
-    return "\n".join(lines + _probe_lines(probe, run, width))
+    return "\n".join(lines + breakdown_lines(run, width) + _probe_lines(probe, run, width))

@@ -6,6 +6,7 @@ from functools import partial
 from gputop_llm.calls.outcome import EventQueue, as_problem, conclude
 from gputop_llm.core import events as ev
 from gputop_llm.core.errors import BadInput
+from gputop_llm.core.folds.breakdown import can_break_down
 from gputop_llm.reports.run_json import run_json
 from gputop_llm.reports.run_text import run_text
 from gputop_llm.requests.base import takes
@@ -26,18 +27,23 @@ def _call_back(request: RunRequest, event: ev.Event) -> None:
 
 
 def _generate(session: ChatSession, events: EventQueue, request: RunRequest, prompt: str) -> bool:
-    """Load, answer and probe. Returns whether Ctrl+C cut that short."""
+    """Load, answer, and make the experiments asked for. Returns whether Ctrl+C cut that short."""
     try:
         session.load(os.fspath(request.model))
         session.ask(prompt)
         events.follow_until(ev.RunEnded, ev.Failed)
+        # The breakdown comes first, since the probe empties the cache.
+        if request.breakdown and can_break_down(session.snapshot().run):
+            session.break_down()
+            events.follow_until(ev.BreakdownEnded, ev.Failed)
         if request.probe and session.snapshot().failure is None:
             session.probe()
             events.follow_until(ev.ProbeEnded, ev.Failed)
     except KeyboardInterrupt:
         session.stop()
         if session.snapshot().status in ("generating", "probing"):
-            events.follow_until(ev.RunEnded, ev.ProbeEnded, ev.Failed, timeout=_CANCEL_TIMEOUT_S)
+            ends = (ev.RunEnded, ev.BreakdownEnded, ev.ProbeEnded, ev.Failed)
+            events.follow_until(*ends, timeout=_CANCEL_TIMEOUT_S)
         return True
     return False
 

@@ -61,6 +61,10 @@ class Breakdown(Struct, frozen=True):
         return next((part for part in self.parts if part.name == name), None)
 
 
+def can_break_down(run: Run | None) -> bool:
+    return run is not None and run.generated_tokens > 0 and run.finish_reason not in (None, "error")
+
+
 def mean_context(run: Run) -> float:
     """The tokens that the run's decode steps attended to, on average."""
     return (run.prompt_tokens or 0) + (max(1, run.decode.tokens) + 1) / 2

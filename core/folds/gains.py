@@ -2,6 +2,7 @@
 
 from gputop_llm.core.fit.estimate import speed_up
 from gputop_llm.core.fit.speed_constants import CONSTANTS
+from gputop_llm.core.folds.breakdown import share_of_step
 from gputop_llm.core.folds.conditions import is_starved
 from gputop_llm.core.folds.run import Phase, Run
 from gputop_llm.core.model import CPU, ModelInfo, StepProbe
@@ -37,7 +38,10 @@ def _probe(run: Run, phase: Phase) -> StepProbe | None:
 
 
 def time_in_context(run: Run, phase: Phase) -> float | None:
-    """The share of a step that its context costs, by the probe."""
+    """The share of a step that its context costs, by a breakdown or else by the probe."""
+    timed = share_of_step(run, "cache") if phase.name == "decode" else None
+    if timed is not None:
+        return timed
     if phase.demand and phase.seconds and _probe(run, phase):
         return context_share(phase.demand, phase.seconds)
     return None
@@ -93,6 +97,6 @@ def half_context_gain(run: Run) -> float | None:
     if whole is None or half is None or not whole.work.kv_bytes:
         return None
     kept = half.work.kv_bytes / whole.work.kv_bytes
-    if _probe(run, phase):
+    if time_in_context(run, phase) is not None:
         return _gain_from_parts(run, phase, 1, kept)
     return _gain_from_bytes(run, phase, kv=kept)

@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from gputop_llm.core.folds.breakdown import share_of_step
 from gputop_llm.core.folds.conditions import Conditions, is_starved, other_work, too_many_threads
 from gputop_llm.core.folds.gains import (
     BATCH,
@@ -16,9 +17,13 @@ from gputop_llm.core.folds.run import Phase, Run
 from gputop_llm.core.model import CPU, ModelInfo
 from gputop_llm.core.roofline.verdict import Demand
 from gputop_llm.core.units import counted, decimal, percent
+from gputop_llm.reports.words.offload import binding_side, what_is_in_ram
+from gputop_llm.reports.words.speculation import drafting_help, loss_sentence
 
 _WORTH_SAYING = 1.15
 _MUCH_OF_A_STEP = 0.4
+# A breakdown times a part itself, so it can vouch for a smaller share than the probe can.
+_MUCH_OF_A_TIMED_STEP = 0.25
 _SATURATED_PCT = 90
 _STARVED_BUSY_PCT = 70
 
@@ -36,18 +41,15 @@ def _times(gain: float | None) -> str | None:
 
 def _cpu_layers(run: Run, phase: Phase) -> Cause | None:
     model = run.model
-    on_cpu = sum(len(place.layers) for place in model.placements if place.device == CPU)
-    if not model.gpus or not on_cpu:
+    in_ram = what_is_in_ram(model)
+    if not in_ram:
         return None
     gpu_roof = next(place.roofs.pick("bandwidth")[0] for place in model.placements if place.device != CPU)
     gain = None
     if phase.name == "decode" and phase.demand and phase.demand.memory_s and gpu_roof:
         gain = _times(gain_at_roofs(run, phase, phase.demand.work.bytes / gpu_roof, None))
-    layers = sum(len(place.layers) for place in model.placements)
     help_ = f"give {gain}" if gain else "help"
-    return Cause(
-        "cpu_layers", f"{on_cpu} of {layers} layers are on the CPU: fitting all on the GPU would {help_}."
-    )
+    return Cause("cpu_layers", f"{in_ram}: fitting all on the GPU would {help_}.{binding_side(run, phase)}")
 
 
 def _throttle(phase: Phase) -> Cause | None:
@@ -93,16 +95,34 @@ def _kv_reads(run: Run, phase: Phase) -> Cause | None:
     work = phase.demand.work if phase.demand else None
     if phase.name != "decode" or work is None:
         return None
-    share = time_in_context(run, phase) or 0
+    share, byte_share = time_in_context(run, phase) or 0, work.kv_bytes / (work.bytes or 1)
     if work.kv_bytes > work.weight_bytes:
         cache, weights = (decimal(size / phase.tokens, "B") for size in (work.kv_bytes, work.weight_bytes))
         finding = f"Each token reads more KV cache ({cache}) than weights ({weights})"
+    elif share_of_step(run, "cache") and share >= _MUCH_OF_A_TIMED_STEP:
+        finding = f"The cache is {percent(byte_share)} of the bytes and {percent(share)} of the time"
     elif share >= _MUCH_OF_A_STEP:
         finding = f"Attending to the context takes {percent(share)} of each step"
     else:
         return None
     gain = _times(half_context_gain(run))
-    return Cause("kv_cache", f"{finding}: half the context would {f'give {gain}' if gain else 'help'}.")
+    help_ = f"give {gain}" if gain else "help"
+    # Attention that lags far behind the weights is held by its kernel, of which llama.cpp has two.
+    lags = run.model.engine == "llamacpp" and share > 2 * byte_share
+    tune = "; `tune` also tries --flash-attn" if lags else ""
+    return Cause("kv_cache", f"{finding}: half the context would {help_}{tune}.")
+
+
+def _outside_the_model(run: Run, phase: Phase) -> Cause | None:
+    """Time that only a breakdown shows, since it reads no weights."""
+    sampling, host = (share_of_step(run, name) or 0 for name in ("sampling", "host"))
+    if phase.name != "decode" or max(sampling, host) < _MUCH_OF_A_TIMED_STEP:
+        return None
+    if sampling > host:
+        help_ = "a small --top-k, no --repeat-penalty or --greedy"
+        return Cause("sampling", f"Sampling takes {percent(sampling)} of each step: {help_} would help.")
+    text = f"The host's own work takes {percent(host)} of each step: a faster CPU or a batch would help."
+    return Cause("host_time", text)
 
 
 def _layer_split(run: Run, phase: Phase) -> Cause | None:
@@ -120,6 +140,11 @@ def _layer_split(run: Run, phase: Phase) -> Cause | None:
     )
 
 
+def _losing_drafts(run: Run, phase: Phase) -> Cause | None:
+    text = loss_sentence(run) if phase.name == "decode" else None
+    return Cause("drafting", text) if text else None
+
+
 def causes(run: Run, phase: Phase) -> list[Cause]:
     """What holds the phase back besides its roof, the weightiest first."""
     if not phase.tokens:
@@ -129,8 +154,10 @@ def causes(run: Run, phase: Phase) -> list[Cause]:
     found = (
         _threads(run.model, phase.conditions),
         None if run.model.gpus else others,
+        _losing_drafts(run, phase),
         _cpu_layers(run, phase),
         _kv_reads(run, phase),
+        _outside_the_model(run, phase),
         _throttle(phase),
         others if run.model.gpus else None,
         _host_thread(run, phase),
@@ -190,7 +217,7 @@ def _decode_remedy(run: Run, demand: Demand) -> str:
         return f"Fixed costs per step outweigh both limits: {batch or 'a batch'} would help; {device} won't."
     return (
         f"Each token reads {decimal(demand.work.bytes / phase.tokens, 'B')}: "
-        f"{_either(bits, batch) or 'faster memory'} would help; more FLOPs won't."
+        f"{_either(bits, drafting_help(run), batch) or 'faster memory'} would help; more FLOPs won't."
     )
 
 
