@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 
 from gputop_llm.core.commands import Load, Settings
 from gputop_llm.core.comparison import LEAST_NOISE, student_t_95
+from gputop_llm.core.folds.conditions import other_work
 from gputop_llm.core.folds.run import Run
 
 STRETCHES = 8
@@ -82,6 +83,12 @@ class Pair(NamedTuple):
     def changes(self) -> list[str]:
         old, new = self.old[-1].setup, self.new[-1].setup
         return [name for name in old if old[name] != new[name]]
+
+    @property
+    def disturbed(self) -> list[int]:
+        """The numbers of the runs that shared their devices with other work."""
+        runs = (each.run for side in self for each in side)
+        return sorted(run.number for run in runs if other_work(run.model, run.decode.conditions))
 
     def gap(self, measure: Measure) -> Gap:
         old, new = ([value for each in side if (value := each.figure(measure))] for side in self)

@@ -7,7 +7,8 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from gputop_llm.core import events as ev
-from gputop_llm.core.commands import Cancel, Command, Generate, Load, Probe, Settings
+from gputop_llm.core.commands import Cancel, Command, Generate, Load, Probe, Settings, TimeParts
+from gputop_llm.core.folds.breakdown import can_break_down, mean_context
 from gputop_llm.core.folds.state import Snapshot, State
 from gputop_llm.runtime.base import Listener, Runtime
 from gputop_llm.store.recorder import Recorder
@@ -75,6 +76,17 @@ class ChatSession(Runtime[Snapshot]):
 
     def probe(self) -> None:
         self._when_ready(lambda: self._send(ev.ProbeStarted(time.monotonic()), Probe()))
+
+    def break_down(self) -> None:
+        """Time the parts of the last run's decode step."""
+
+        def start() -> None:
+            run = self.snapshot().run
+            if run and can_break_down(run):
+                request = TimeParts(int(mean_context(run)), self._settings.sampling)
+                self._send(ev.BreakdownStarted(time.monotonic()), request)
+
+        self._when_ready(start)
 
     def stop(self) -> None:
         """Stop a load, an answer or a probe, and drop whatever waits for it."""

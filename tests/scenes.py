@@ -159,6 +159,9 @@ class Scene:
     def side_by_side(self):
         return latest_pair([Attempt(run, Load("model"), Settings(), 0.005) for run in self.snapshot().runs])
 
+    def ready_made(self, model):
+        return {f"{model}-GGUF:Q4_K_M": "GGUF, 1,200 downloads", f"{model}-exl2@4.0bpw": "EXL2, 30 downloads"}
+
     def cached_models(self):
         return ["acme/small-model", "acme/large-model@4.0bpw"]
 
@@ -170,6 +173,7 @@ class Scene:
             "rerun",
             "clear",
             "probe",
+            "break_down",
             "stop",
             "race",
             "close",

@@ -40,6 +40,9 @@ class Controller(Protocol):
     def on_next_change(self, wake: Callable[[], object]) -> None:
         """Has `wake` called once, on any thread, as soon as there is more than the last snapshot held."""
 
+    def ready_made(self, model: str) -> dict[str, str]:
+        """A few words on each quantization that the hub lists, by name. It waits, and may raise Problem."""
+
     def cached_models(self) -> list[str]: ...
     def local_servers(self) -> dict[str, str]:
         """A few words on each, by address."""
@@ -68,6 +71,7 @@ class Controller(Protocol):
     def rerun(self) -> None: ...
     def clear(self) -> None: ...
     def probe(self) -> None: ...
+    def break_down(self) -> None: ...
     def signal_process(self, process: GpuProcess, number: int) -> None:
         """Raises Problem if the signal was not sent."""
 

@@ -77,6 +77,12 @@ class DashboardSession(Workbench):
             self._job.wait()
         super().wait()
 
+    def ready_made(self, model: str) -> dict[str, str]:
+        """The quantizations that the hub lists for a model, each with a few words. It waits for the hub."""
+        from gputop_llm.models.ready_made import ready_made
+
+        return {offer.model: f"{offer.format}, {offer.downloads:,} downloads" for offer in ready_made(model)}
+
     def cached_models(self) -> list[str]:
         from gputop_llm.models.hub import cached_models
 
@@ -182,7 +188,7 @@ class DashboardSession(Workbench):
             model_name(model)
         except BadValue as problem:
             raise BadInput(str(problem)) from None
-        self._check(self._checked_load(model))
+        self._check(replace(self._checked_load(model), model=model))
 
     def save_text(self, kind: str, text: str) -> str:
         """Write a new private file in the working folder. Returns what to tell, or raises Problem."""

@@ -21,7 +21,7 @@ class Row(NamedTuple):
     new: str
     remark: str = ""
     is_better: bool | None = None
-    """None unless the gap is more than noise."""
+    """None unless the gap is more than noise, on a machine that did nothing else."""
 
 
 def side_title(side: tuple[Attempt, ...]) -> str:
@@ -68,7 +68,8 @@ def _measure_row(pair: Pair, measure: Measure) -> Row:
         return "~" * bool(is_estimate) + number(value)
 
     old, new = text(pair.old, gap.old), text(pair.new, gap.new)
-    return Row(_MEASURES[measure], old, new, _remark(gap, is_faster), is_faster if gap.is_real else None)
+    is_better = is_faster if gap.is_real and not pair.disturbed else None
+    return Row(_MEASURES[measure], old, new, _remark(gap, is_faster), is_better)
 
 
 def _last_figures(attempt: Attempt) -> dict[str, str]:
@@ -99,6 +100,9 @@ def conclusion(pair: Pair) -> str:
     if not gap.is_real:
         return "The gap in decode is within noise."
     found = f"Decode is {abs(gap.ratio - 1):.0%} {'faster' if gap.ratio > 1 else 'slower'}"
+    if pair.disturbed:
+        runs = f"run{'s' * (len(pair.disturbed) > 1)} {', '.join(map(str, pair.disturbed[-5:]))}"
+        return f"{found}, but other work shared the machine with {runs}, and may be the cause."
     if not pair.changes:
         return f"{found} with no setting changed: the machine's load or the answer's text did that."
     return f"{found}, which is more than noise."

@@ -136,7 +136,7 @@ async def test_no_small_size_pushes_the_keys_off_the_screen(scene):
 
 async def test_every_screen_survives_resizing_down_to_nothing():
     async with dashboard(probed()).run_test(size=(160, 50)) as pilot:
-        for key in ("f1", "f5", "f6", "f7", "f8", "f9", "ctrl+o"):
+        for key in ("f1", "f5", "f6", "f7", "f8", "f9", "f10", "ctrl+o"):
             await pilot.press(key)
             for size in ((40, 12), (8, 3)):
                 await pilot.resize_terminal(*size)

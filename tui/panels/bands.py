@@ -23,14 +23,18 @@ def _labels(phase: PhaseName | None, bound: Bound | None) -> list[str]:
     return [*worded, f"{phase} {LETTERS[bound]}", phase, phase[:3], phase[0]]
 
 
+def _bracket(width: int, label: str = "") -> str:
+    return f"├{label.ljust(width - 2, '─')}┤" if width > 1 else "│"
+
+
 def _span(labels: list[str], width: int) -> str:
+    """The longest label that fits. Around a short one, the ends give way first."""
     for label in labels[:-1]:
-        if len(label) + 4 <= width:
-            return "├" + f" {label} ".ljust(width - 2, "─") + "┤"
         if len(label) + 2 <= width:
-            return "├" + label.ljust(width - 2, "─") + "┤"
-    initial = labels[-1]
-    return f"├{initial.ljust(width - 2, '─')}┤" if width > 2 else initial.ljust(width, "┤")
+            return _bracket(width, f" {label} " if len(label) + 4 <= width else label)
+        if label.isalpha() and len(label) <= width:
+            return label.ljust(width, "┤")
+    return labels[-1].ljust(width, "─")
 
 
 def _settled(marks: Sequence[Mark]) -> list[Mark]:
@@ -44,19 +48,28 @@ def _settled(marks: Sequence[Mark]) -> list[Mark]:
 
 
 def bands(marks: Sequence[Mark]) -> Spans:
-    """A cell for each mark. A span too short for a word has it in the idle time before, or an initial."""
-    line: Spans = []
-    idle = 0
-    for mark, cells in groupby(_settled(marks)):
-        width = len(list(cells))
+    """A cell for each mark. A span too short for its word has that in the idle time beside it, if any."""
+    runs = [(mark, len(list(cells))) for mark, cells in groupby(_settled(marks))]
+    widths = [width for _, width in runs]
+    texts = [""] * len(runs)
+
+    def has_room(at: int, word: str) -> bool:
+        return 0 <= at < len(runs) and runs[at][0] == _IDLE and widths[at] > len(word)
+
+    for at, (mark, width) in enumerate(runs):
         if mark == _IDLE:
-            idle = width
             continue
         labels = _labels(*mark)
-        text = _span(labels, width)
-        word = mark[0] or labels[1]
-        if width < len(word) + 2 and len(word) < idle and word != labels[-1]:
-            text = word + ("│" if width == 1 else "├".ljust(width - 1, "─") + "┤")
-        line += [(" " * (idle + width - len(text)), ""), (text, COLOURS[mark[1]])]
-        idle = 0
-    return [*line, (" " * idle, "")]
+        word = mark[0] or mark[1] or ""
+        if width < len(word) and has_room(at - 1, word):
+            texts[at] = word + _bracket(width)
+            widths[at - 1] -= len(word)
+        elif width < len(word) and has_room(at + 1, word):
+            texts[at] = _bracket(width) + word
+            widths[at + 1] -= len(word)
+        else:
+            texts[at] = _span(labels, width)
+    return [
+        (text, COLOURS[mark[1]]) if text else (" " * width, "")
+        for (mark, _), width, text in zip(runs, widths, texts, strict=True)
+    ]

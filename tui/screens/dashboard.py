@@ -23,7 +23,7 @@ from gputop_llm.tui.widgets.panel import Panel
 from gputop_llm.tui.widgets.prompt_box import PromptBox
 from gputop_llm.tui.widgets.transcript import Transcript
 
-_NEED_A_MODEL = ("stop", "rerun", "explain", "probe")
+_NEED_A_MODEL = ("stop", "rerun", "explain", "probe", "breakdown")
 
 
 def _host_news(shown: Picture) -> object:

@@ -59,6 +59,7 @@ KEYS: list[BindingType] = [
         show=False,
         tooltip="Show the roofline, the timeline and the memory",
     ),
+    Binding("f10,b", "breakdown", "breakdown", show=False, tooltip="Show where a token's time goes"),
     Binding(
         "tab",
         "app.focus_next",
@@ -93,6 +94,7 @@ MODEL_ACTIONS = (
     "clear",
     "explain",
     "probe",
+    "breakdown",
     "pictures",
     "chart(-1)",
     "chart(1)",

@@ -64,6 +64,13 @@ class PagesScreen(LiveScreen):
             self._controller.probe()
         self._open(draw_analysis.probe)
 
+    def action_breakdown(self) -> None:
+        from gputop_llm.tui.panels.draw_breakdown import step_parts
+
+        if self.replay_bar is None:
+            self._controller.break_down()
+        self._open(step_parts)
+
     def action_runs(self) -> None:
         self._open(draw_runs.runs)
 

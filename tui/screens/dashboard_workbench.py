@@ -97,5 +97,6 @@ class WorkbenchScreen(LiveScreen):
                 controller.load(model)
 
         check = controller.check_model if controller.snapshot().model else None  # Else nothing is at stake.
-        picker = Picker(self._recent, controller.cached_models(), controller.local_servers(), check)
+        cached, servers = controller.cached_models(), controller.local_servers()
+        picker = Picker(self._recent, cached, servers, check, controller.ready_made)
         self.app.push_screen(picker, load)

@@ -16,10 +16,11 @@ from gputop_llm.core.address import is_address
 from gputop_llm.core.commands import SUGGESTED
 from gputop_llm.core.errors import Problem
 from gputop_llm.core.text import one_line
+from gputop_llm.tui.screens.ready_made import LookUp, ReadyMade
 from gputop_llm.tui.widgets.ordered_input import OrderedInput
 from gputop_llm.tui.widgets.panel import literal
 
-_HINT = "Enter loads, Tab copies a name (to add :Q4_0, say), Esc closes"
+_HINT = "Enter loads, Tab copies a name (to add :Q4_0, say), F2 lists its ready-made versions, Esc closes"
 
 
 class _Checked(Message):
@@ -31,6 +32,7 @@ class _Checked(Message):
 class Picker(ModalScreen[str | None]):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("escape", "dismiss", "close"),
+        Binding("f2", "ready_made", "ready-made", show=False),
         Binding("up", "move(-1)", "previous", show=False),
         Binding("down", "move(1)", "next", show=False),
         Binding("tab", "complete", "complete", show=False, priority=True),
@@ -42,10 +44,11 @@ class Picker(ModalScreen[str | None]):
         cached: list[str],
         servers: dict[str, str],
         check: Callable[[str], None] | None = None,
+        ready_made: LookUp | None = None,
     ) -> None:
         """`check` raises Problem for a model that could not load. It is called on a thread."""
         super().__init__()
-        self._check = check
+        self._check, self._ready_made = check, ready_made
         self._checking: str | None = None
         self._refused: str | None = None
         self._notes = (
@@ -97,6 +100,15 @@ class Picker(ModalScreen[str | None]):
     def action_move(self, step: int) -> None:
         options = self.query_one(OptionList)
         options.highlighted = ((options.highlighted or 0) + step) % len(self._choices)
+
+    def action_ready_made(self) -> None:
+        def take(model: str | None) -> None:
+            if model:
+                box = self.query_one(Input)
+                box.value, box.cursor_position = model, len(model)
+
+        if self._ready_made:
+            self.app.push_screen(ReadyMade(self._chosen(), self._ready_made), take)
 
     def action_complete(self) -> None:
         box = self.query_one(Input)
