@@ -30,6 +30,7 @@ from gputop_llm.requests.common import (
     export_flag,
     name_list,
 )
+from gputop_llm.requests.draft_lanes import DRAFT_TOKENS, DRAFTS, draft_label, lane_drafts
 from gputop_llm.runtime.race import RacePlan
 from gputop_llm.store.text_files import read_text_file
 
@@ -76,6 +77,8 @@ class Lanes(Request):
         Sequence[KvPrecision],
         Flag(_cache_names, "LIST", "a lane for each KV-cache precision: f16,q8,q4", dest="caches"),
     ] = ()
+    draft: Annotated[Sequence[str], DRAFTS] = ()
+    draft_tokens: Annotated[int | None, DRAFT_TOKENS] = None
     served_model: Annotated[
         Sequence[str],
         Flag(
@@ -150,6 +153,7 @@ def _local_lane(load: Load, quant: str | None, quants: Sequence[str]) -> Load:
 
 def _labelled_loads(lanes: Lanes, load: Load) -> list[tuple[str, Load]]:
     models, caches = name_list(lanes.models), lanes.kv or [load.kv]
+    drafts = lane_drafts(lanes.draft, lanes.draft_tokens)
     loads = []
     for model, name in zip(models, short_names(models), strict=True):
         is_server = names_a_server(model)
@@ -157,14 +161,18 @@ def _labelled_loads(lanes: Lanes, load: Load) -> list[tuple[str, Load]]:
             raise BadInput(
                 "A server's quantization and cache cannot be chosen. Name its models with --model A,B."
             )
+        if is_server and len(drafts) > 1:
+            raise BadInput("A server speculates only if it was started to. Drop --draft.")
         variants: Sequence[str | None] = (lanes.served_model if is_server else lanes.quants) or [None]
-        for variant, kv in product(variants, caches):
+        for variant, kv, draft in product(variants, caches, drafts):
             parts = (name if len(models) > 1 else None, variant, f"KV {kv}" if len(caches) > 1 else None)
             if is_server:
                 lane = replace(load, model=model, server=replace(load.server, model=variant, watch=None))
             else:
                 lane = _local_lane(replace(load, model=model, kv=kv), variant, lanes.quants)
-            loads.append((" ".join(filter(None, parts)), lane))
+            lane = replace(lane, draft=draft, draft_tokens=lanes.draft_tokens if draft else None)
+            drafter = draft_label(draft) if len(drafts) > 1 else None
+            loads.append((" ".join(filter(None, (*parts, drafter))), lane))
     return loads
 
 
@@ -174,8 +182,8 @@ def plan_race(lanes: Lanes, load: Load, settings: Settings) -> RacePlan:
     if not FEWEST_LANES <= len(loads) <= MOST_LANES:
         raise BadInput(
             f"A race has {FEWEST_LANES} to {MOST_LANES} lanes, and these arguments make {len(loads)}. "
-            "Name several models, or one with --quants F16,Q8_0,Q4_0, --kv f16,q8,q4 or a server's "
-            "--model A,B."
+            "Name several models, or one with --quants F16,Q8_0,Q4_0, --kv f16,q8,q4, --draft ngram or a "
+            "server's --model A,B."
         )
     labels: list[str] = []
     for position, (label, _) in enumerate(loads, 1):

@@ -12,6 +12,7 @@ from gputop_llm.core.quality import Quality
 from gputop_llm.core.recommendation import NO_DAMAGE_KL, grade, tie_in_speed
 from gputop_llm.core.units import MISSING, decimal, duration, number
 from gputop_llm.reports.words.counts import count_caveat
+from gputop_llm.reports.words.draft_lanes import draft_sentences
 from gputop_llm.reports.words.explain import short_label
 
 _MATCHES_BYTES = 0.15
@@ -163,7 +164,7 @@ def _sentence(lane: Lane, reference: Lane, disturbed: bool) -> str | None:
     if run.decode.tok_s and reference_run.decode.tok_s and not disturbed:
         ratio = run.decode.tok_s / reference_run.decode.tok_s
         speed, tie = _speed(lane, reference, ratio)
-        if lane.speed_noise is not None and reference.speed_noise is not None:
+        if lane.speed_noise is not None and reference.speed_noise is not None and not run.speculation:
             verdict = _against_bytes(run, reference_run, ratio, tie)
     being = " and ".join(filter(None, (speed, _size(lane, reference))))
     clauses = ", and ".join(filter(None, (being and f"is {being}", _damage(lane.quality))))
@@ -197,6 +198,7 @@ def conclusion(race: RaceSnapshot) -> list[str]:
     sentences = _disturbances(race)
     disturbed = any(lane.disturbed for lane in race.lanes)
     sentences += filter(None, (_sentence(lane, reference, disturbed) for lane in others))
+    sentences += draft_sentences(race)
     damaged = [(lane.title, lane.quality) for lane in others if lane.quality]
     for (first, one), (second, other) in combinations(damaged, 2):
         if abs(one.kl_mean - other.kl_mean) <= max(
