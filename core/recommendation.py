@@ -1,6 +1,7 @@
 """A race's pick: the fastest lane whose damage is within a limit. docs/race.md gives the scale's basis."""
 
 import math
+from itertools import takewhile
 from typing import Literal, NamedTuple
 
 from gputop_llm.core.comparison import LEAST_NOISE
@@ -97,18 +98,40 @@ def recommend(race: RaceSnapshot) -> Pick | Obstacle:
     return Pick(winner, entrants[0], tied, too_damaged, near_limit, left_out)
 
 
+def _rest_of_word(lane: Lane, position: int) -> str:
+    """What the lane wrote after that token, up to the word's end."""
+    following = "".join(text for _, text in lane.tokens[position + 1 : position + _CONTEXT_TOKENS])
+    return "".join(takewhile(str.isalpha, following))
+
+
+def _wrote(lane: Lane, position: int, token: str) -> bool:
+    return position < len(lane.tokens) and lane.tokens[position][1] == token
+
+
 def other_word(reference: Lane, lane: Lane) -> OtherWord | None:
-    """The place with the most divergence, preferring one where both tokens start a word."""
+    """Where the two answers part, if that is at a word; else the largest divergence, preferably at a word."""
     places = []
     for position, diff in enumerate(lane.diffs[: len(reference.tokens)]):
         if diff.same_top or not (diff.reference and diff.lane):
             continue
-        texts = (diff.reference[0][0], diff.lane[0][0])
-        if texts[0] != texts[1] and all(texts):
-            are_words = all(text.startswith(" ") and text[1:].isalpha() for text in texts)
-            places.append((are_words, diff.kl, position))
+        ours, theirs = diff.reference[0], diff.lane[0]
+        if ours[0] == theirs[0] or not (ours[0] and theirs[0]):
+            continue
+        are_words = all(text.startswith(" ") and text[1:].isalpha() for text, _ in (ours, theirs))
+        # Only where the answers part is it known how each word goes on.
+        parts_here = are_words and position == lane.departs_at
+        parts_here = parts_here and _wrote(reference, position, ours[0]) and _wrote(lane, position, theirs[0])
+        if parts_here:
+            ours = (ours[0] + _rest_of_word(reference, position), ours[1])
+            theirs = (theirs[0] + _rest_of_word(lane, position), theirs[1])
+        rank = (parts_here, are_words, not _rest_of_word(reference, position), diff.kl)
+        if ours[0] != theirs[0]:
+            places.append((rank, position, ours, theirs))
     if not places:
         return None
-    position = max(places)[2]
-    before = "".join(text for _, text in reference.tokens[max(0, position - _CONTEXT_TOKENS) : position])
-    return OtherWord(position, before, lane.diffs[position].reference[0], lane.diffs[position].lane[0])
+    _, position, ours, theirs = max(places)
+    start = max(0, position - _CONTEXT_TOKENS)
+    before = "".join(text for _, text in reference.tokens[start:position])
+    if start and " " in before:
+        before = "…" + before[before.index(" ") + 1 :]
+    return OtherWord(position, before, ours, theirs)

@@ -72,15 +72,16 @@ def recommendation(race: RaceSnapshot) -> Recommendation:
 
 
 def _quoted(token: str) -> str:
-    return '"' + one_line((token.strip(" ") or token).replace("\n", "⏎")) + '"'
+    shown = one_line(token.replace("\n", "⏎"))
+    return f'"{shown}"' if shown else "a space"
 
 
 def other_word_text(reference: Lane, lane: Lane) -> str | None:
     place = other_word(reference, lane)
     if place is None:
         return None
-    before = " ".join(one_line(place.before.replace("\n", " ")).split())
-    where = f'After "…{before}"' if before else "At the start"
+    before = one_line(place.before)
+    where = f'After "{before}"' if before else "At the start"
     return (
         f"{where}, {reference.label} chose {_quoted(place.reference[0])} and {lane.label} chose "
         f"{_quoted(place.lane[0])}."

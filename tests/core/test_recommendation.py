@@ -82,6 +82,9 @@ def test_the_other_word_is_where_the_top_tokens_differ_and_words_beat_marks():
         (" blue", 0.6),
         (" red", 0.5),
     )
+    own = tuple((0, text) for text in ("The", " sky", " was", "hes", " out"))
+    parted = other_word(reference, replace(lane, diffs=diffs, tokens=own, departs_at=2))
+    assert parted == (2, "The sky", (" is", 0.6), (" washes", 0.5))
     assert other_word(reference, replace(lane, diffs=diffs[:1])) is None
     assert other_word(reference, replace(lane, diffs=(TokenDiff(1, False, (), ()),))) is None
 
