@@ -31,7 +31,7 @@ class Ram:
     def find(self) -> Host | None:
         size, bandwidth = self._question.ram_bytes, self._question.ram_bandwidth
         if self.host is None and size != 0:
-            from gputop_llm.engines.host_memory import this_host
+            from gputop_llm.engines.local.host_memory import this_host
 
             self.host = this_host(size, bandwidth and bandwidth * 1e9)
         return self.host

@@ -96,7 +96,8 @@ def _several(report: FitReport) -> str:
         return _two_cards(report, *rows)
     if not fitting:
         return f"{report.model} fits on none of these {len(rows):,} choices. {_one_row(report, rows[0])}"
-    opening = f"{report.model} fits on {fitting:,} of these {len(rows):,} choices"
+    how_many = "all" if fitting == len(rows) else f"{fitting:,}"
+    opening = f"{report.model} fits on {how_many} of these {len(rows):,} choices"
     if len(running) < 2:
         return f"{opening}. {_one_row(report, rows[0])}"
     return f"{opening}, and {_fastest(report, running)}."
@@ -168,7 +169,7 @@ def _for_cards(report: FitReport) -> str:
         return text
     largest = max(usable, key=lambda row: row.footprint.weights / (row.bits_per_weight or 16))
     at_pace = f" at {_COMFORTABLE_TOK_S} tok/s or more" if len(usable) < len(running) else ""
-    return f"{text} The largest{at_pace} is {report.label(largest)}, at {_speed(largest)}."
+    return f"{text} The largest that fits{at_pace} is {report.label(largest)}, at {_speed(largest)}."
 
 
 def answer(report: FitReport) -> str:

@@ -42,7 +42,7 @@ def header(view: FitView, width: int, height: int) -> Drawing:
 
 def _bar(row: Prediction, top: float, width: int) -> Text:
     if row.offload:
-        return cell(muted(f"part in RAM: {row.offload.flags}"), width)
+        return cell(muted(f"part in RAM; whole, it {words.misfit_text(row)}"), width)
     if row.decode is None:
         return cell(
             Text(words.misfit_text(row), look.BAD) if not row.fits else muted("fits; not measured yet"), width
