@@ -15,6 +15,7 @@ from gputop_llm.core.errors import BadInput
 from gputop_llm.core.fit.calibration import Calibration, Measurement
 from gputop_llm.core.fit.cards import find_by_name
 from gputop_llm.core.fit.footprint import Job
+from gputop_llm.core.fit.offload import Host
 from gputop_llm.core.fit.prediction import Predictor, constants_for
 from gputop_llm.engines.llamacpp.files import gguf_file
 from gputop_llm.models.built_in import DESIGNS
@@ -360,15 +361,16 @@ async def shows(pilot, words):
     return False
 
 
-async def test_the_screen_starts_from_the_loaded_model_and_follows_the_form():
+async def test_the_screen_starts_from_the_loaded_model_and_follows_the_form(monkeypatch):
+    monkeypatch.setattr("gputop_llm.engines.local.host_memory.this_host", lambda *_: Host(2**36, 50e9))
     async with dashboard(Scene(model())).run_test() as pilot:
         await pilot.press("f4")
         assert await shows(pilot, "llama-3-8b Q4_K_M, context 8,192")
         await pilot.press(*"F16", "tab", *"A100")
         assert await shows(pilot, "could be any of")
         await pilot.press("ctrl+u", *"3070,3090")
-        assert await shows(pilot, "RTX 3090")  # "3070" alone, half typed, also needs 3 cards.
-        assert await shows(pilot, "needs 3 cards")
+        assert await shows(pilot, "RTX 3090")  # "3070" alone, half typed, gives the same placement.
+        assert await shows(pilot, "-ngl")
         await pilot.press("enter", "down", "enter")
         assert await shows(pilot, "Memory decides")
         await pilot.press("escape")
