@@ -60,4 +60,6 @@ def arguments() -> Parser:
 
 def main(args: argparse.Namespace) -> int:
     result = print_outcome(partial(_measure, args), args.json)
+    if args.check and not result.passed:
+        return EXIT_FAILED
     return EXIT_FAILED if any(row.error not in (None, NOT_RUN) for row in result.rows) else 0

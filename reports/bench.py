@@ -9,6 +9,8 @@ from gputop_llm.core.text import one_line
 from gputop_llm.reports.formats import Json, aligned, csv_text, json_text, markdown_inline, markdown_table
 from gputop_llm.reports.run_json import model_json
 from gputop_llm.reports.words import bench as report
+from gputop_llm.reports.words.bench_check import check_json
+from gputop_llm.reports.words.server_advice import bench_advice
 
 SUFFIXES = (".json", ".csv", ".md")
 
@@ -23,7 +25,7 @@ def _phase(result: PhaseResult) -> Json:
         "bound": phase.verdict.bound,
         "ceiling_fraction": phase.verdict.ceiling_fraction,
         "evidence": phase.verdict.evidence,
-        "tied_with": phase.verdict.tie and phase.verdict.tie[1],
+        "tied_with": phase.verdict.tied_with,
         "memory_fraction": phase.verdict.memory_fraction,
         "compute_fraction": phase.verdict.compute_fraction,
         "power_w": phase.conditions.power_w,
@@ -81,6 +83,8 @@ def bench_json(bench: BenchSnapshot) -> Json:
         "rows": [_row(row) | _added_keys(row) for row in bench.rows],
         "curves": [_curve(curve, limits) for curve in report.load_curves(bench.rows)],
         "conclusion": report.conclusion(bench),
+        "advice": [advice.to_json() for advice in bench_advice(bench)],
+        **check_json(bench),
         "calibration": msgspec.to_builtins(measurements(bench)),
         "interrupted": bench.stopped,
         "error": bench.failure and bench.failure.message,

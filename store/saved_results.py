@@ -95,7 +95,9 @@ def comparable(saved: dict[str, Any], name: str) -> Result:
         entries = {
             row.label: Entry(_figures(row, row.repeats), row.error, bool(row.warnings)) for row in rows
         }
-        return Result(_checked(name, saved.get("setup", {}), dict[str, Setting]), entries)
+        return Result(
+            _checked(name, saved.get("setup", {}), dict[str, Setting]), entries, holds_settings=True
+        )
     if "lanes" not in saved and "decode" not in saved:
         raise BadInput(f"{name} holds no measured speeds. Give the result of `bench`, `run` or `race`.")
     runs: list[_Run] = _checked(name, saved.get("lanes", [saved]), list[_Run])

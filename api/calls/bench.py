@@ -6,8 +6,10 @@ from functools import partial
 
 from gputop_llm.calls.outcome import EventQueue, as_problem, conclude, see_through
 from gputop_llm.core import events as ev
+from gputop_llm.core.errors import BadInput
 from gputop_llm.core.folds.bench import BenchSnapshot
 from gputop_llm.reports.bench import SUFFIXES, bench_file, bench_json, bench_text
+from gputop_llm.reports.words.bench_check import check_text
 from gputop_llm.requests.base import takes
 from gputop_llm.requests.bench import BenchRequest, plan_bench
 from gputop_llm.requests.common import name_list
@@ -16,8 +18,9 @@ from gputop_llm.runtime.bench import BenchSession
 from gputop_llm.store.exports import export_paths, write_exports
 
 
-def bench_result(bench: BenchSnapshot) -> BenchResult:
-    return BenchResult(bench_json(bench), lambda width: bench_text(bench) if bench.rows else "")
+def bench_result(bench: BenchSnapshot, check: bool = False) -> BenchResult:
+    ending = f"\n{check_text(bench)}" if check else ""
+    return BenchResult(bench_json(bench), lambda width: bench_text(bench) + ending if bench.rows else "")
 
 
 def perform_bench(
@@ -33,6 +36,8 @@ def perform_bench(
         if on_progress:
             on_progress(event, session.snapshot())
 
+    if request.check and request.max_ttft is None and request.min_tok_s is None:
+        raise BadInput("--check has no limit to check. Add --min-tok-s, --max-ttft or both.")
     plan = plan_bench(request, request.load(request.model))
     paths, key = export_paths(name_list(request.export), SUFFIXES), request.api_key()
     events = EventQueue(call_back)
@@ -47,7 +52,11 @@ def perform_bench(
     unsaved = write_exports(paths, partial(bench_file, snapshot)) if snapshot.rows else None
     failure = failure or as_problem(snapshot.failure or session.crash)
     return conclude(
-        bench_result(snapshot), failure, interrupted or snapshot.stopped, unsaved, recorder.failure
+        bench_result(snapshot, request.check),
+        failure,
+        interrupted or snapshot.stopped,
+        unsaved,
+        recorder.failure,
     )
 
 

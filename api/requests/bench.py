@@ -12,7 +12,7 @@ from gputop_llm.models.spec import names_a_server
 from gputop_llm.reports.bench import SUFFIXES
 from gputop_llm.requests.base import Flag, Request
 from gputop_llm.requests.common import MODEL, FileName, FileNames, LoadingOneModel, Recorded, export_flag
-from gputop_llm.requests.values import file_name, listed, seconds, token_count, within
+from gputop_llm.requests.values import file_name, listed, seconds, switch, token_count, within
 from gputop_llm.runtime.bench import DEFAULT_REPEATS, BenchPlan
 from gputop_llm.store.saved_results import saved_cells
 
@@ -77,6 +77,9 @@ class Sweep(Request):
 @dataclass(kw_only=True)
 class BenchRequest(Sweep, Recorded, LoadingOneModel):
     export: Annotated[FileNames, export_flag(SUFFIXES)] = ()
+    check: Annotated[
+        bool, Flag(switch, None, "exit with 1 unless every cell meets --max-ttft and --min-tok-s", _SWEEP)
+    ] = False
 
 
 def _loads(sweep: Sweep) -> list[tuple[int, float | None]]:
@@ -110,6 +113,10 @@ def plan_bench(sweep: Sweep, load: Load) -> BenchPlan:
     if any(cell.rate for cell in cells or ()) and not names_a_server(load.model):
         raise BadInput(
             "Arrival rates need a server, which takes requests at any time. Use --batch for a local model."
+        )
+    if load.draft:
+        raise BadInput(
+            "A bench feeds random tokens, which say nothing of drafts. Use `race MODEL --draft ...`."
         )
     if sweep.requests and not sweep.rate:
         raise BadInput("--requests applies to --rate. Add that, or use --batch.")

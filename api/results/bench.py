@@ -4,6 +4,7 @@ from typing import Any
 
 from gputop_llm.results.base import Record, Result
 from gputop_llm.results.model import Model
+from gputop_llm.results.traffic import ServerAdvice
 
 
 class CellPhase(Record):
@@ -75,6 +76,10 @@ class BenchResult(Result):
     rows: list[Cell]
     curves: list[Curve]
     conclusion: list[str]
+    advice: list[ServerAdvice]
+    passed: bool | None
+    """Whether every cell meets `max_ttft` and `min_tok_s`; None without them."""
+    misses: list[str]
     calibration: list[Record]
     interrupted: bool
     error: str | None
@@ -88,6 +93,9 @@ class Difference(Record):
     ratio: float | None
     noise: float | None
     change: str
+    ratio_low: float | None
+    ratio_high: float | None
+    outcome: str | None
 
 
 class SetupChange(Record):
@@ -101,3 +109,6 @@ class CompareResult(Result):
     notes: list[str]
     passed: bool | None
     """None without `fail_below`."""
+    outcome: str | None
+    """`passed`, `failed` or `inconclusive`."""
+    repeats_needed: int | None

@@ -7,11 +7,12 @@ from pathlib import Path
 
 from gputop_llm.core.commands import KV_ELEMENT_BYTES, Load, Settings
 from gputop_llm.core.errors import BadInput
-from gputop_llm.core.events import Prefilled, Prefilling, RunEnded, Token
+from gputop_llm.core.events import Prefilled, Prefilling, RunEnded, Speculated, Token
 from gputop_llm.core.model import ModelInfo, Rates
 from gputop_llm.core.text import one_line
 from gputop_llm.engines.engine import PENALTY_WINDOW, Batch, Step, choose_context, filler_tokens
 from gputop_llm.engines.llama_server.batch import GREEDY, LAST_CHUNK_FIELDS, ServerBatch
+from gputop_llm.engines.llama_server.drafting import PassCounter, main_model_log
 from gputop_llm.engines.llama_server.placement import read_placements
 from gputop_llm.engines.llama_server.process import Json, ServerProcess
 from gputop_llm.engines.llama_server.program import CHUNK, NAME, Slots, arguments
@@ -83,7 +84,9 @@ class LlamaServerEngine:
             attention="llama.cpp's choice",
             context=context,
             shape=shape,
-            placements=read_placements(self._server.log(), layer_count, load.gpu_split, gpus, cpu_name()),
+            placements=read_placements(
+                main_model_log(self._server.log()), layer_count, load.gpu_split, gpus, cpu_name()
+            ),
             threads=self._threads,
             kv_element_bytes=KV_ELEMENT_BYTES[load.kv],
             kv_traffic_bytes=KV_ELEMENT_BYTES[load.kv],
@@ -130,7 +133,7 @@ class LlamaServerEngine:
     def _steps(
         self, prompt: list[int], settings: Settings, reuse_cache: bool, cancelled: threading.Event
     ) -> Iterator[Step]:
-        seen = 0
+        seen, passes = 0, PassCounter(self._load.draft)
         for chunk, t in self._server.complete(completion_request(prompt, settings, reuse_cache), cancelled):
             if "prompt_progress" in chunk:  # Its count of tokens can still be the last request's.
                 processed = chunk["prompt_progress"]["processed"]
@@ -146,7 +149,11 @@ class LlamaServerEngine:
             seen += fresh
             is_stop = not self._extra_stops.isdisjoint(chunk.get("tokens", ()))
             if fresh:
-                yield Token(t, "" if is_stop else chunk["content"], fresh)
+                yield Token(
+                    t, "" if is_stop else chunk["content"], fresh, same_pass=passes.is_same_pass(chunk)
+                )
+                if totals := passes.totals(chunk):
+                    yield Speculated(t, totals)
             if is_stop and not settings.ignore_eos:
                 yield RunEnded(t, "stop")
                 return

@@ -5,6 +5,8 @@ from functools import cached_property, partial
 from importlib.util import find_spec
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from gputop_llm.core.commands import Load
 from gputop_llm.core.errors import BadInput, Problem
 from gputop_llm.core.readings import Gpu
@@ -87,6 +89,9 @@ class LlamaServerPlugin(EnginePlugin):
         for file in program.settings_files():
             notify(f"llama-server may take flags from {file}, which the verdict does not allow for.")
         path = gguf_file(model, report, partial(_quantize, self._program))
+        if model.draft:
+            draft_file = gguf_file(model.draft, report, partial(_quantize, self._program))
+            load = replace(load, draft=str(draft_file.absolute()))
         engine = LlamaServerEngine(self._program, path, model, load, report)
         if idle := idle_cpu_moe(engine.info, load):
             notify(idle)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from gputop_llm.core.commands import Load
 from gputop_llm.core.errors import Problem
+from gputop_llm.core.speculation import llama_server_flags
 from gputop_llm.core.text import one_line
 from gputop_llm.core.tuning.llama_flags import USUAL_CHUNK, speed_flags
 
@@ -81,6 +82,7 @@ def arguments(model: Path, load: Load, threads: int, slots: Slots) -> list[str]:
         "--parallel": slots.streams,
         "--batch-size": max(slots.tokens_per_turn, load.chunk or 0),
         **speed_flags(load, threads),
+        **llama_server_flags(load.draft, load.draft_tokens),
         # A prompt goes to the slot that holds its start, however short that is.
         "--slot-prompt-similarity": "0.000001",
         # We render the model's template ourselves, so the server must not fail on it.

@@ -74,9 +74,15 @@ def open_model(path: Path, load: Load, report: Report) -> tuple[Any, list[str]]:
 
 
 def open_context(
-    model: Any, tokens: int, threads: int, kv: KvPrecision, streams: int = 1, load: Load | None = None
+    model: Any,
+    tokens: int,
+    threads: int,
+    kv: KvPrecision,
+    streams: int = 1,
+    load: Load | None = None,
+    on_node: Any = None,
 ) -> Any:
-    """`load` gives the chunk, the threads for prompts and flash attention."""
+    """`load` gives the chunk, the threads for prompts and flash attention. `on_node` is a `cb_eval`."""
     load = load or Load("")
     check_settings(load, streams)
     options = lib.llama_context_default_params()
@@ -86,6 +92,8 @@ def open_context(
     options.n_threads, options.n_threads_batch = threads, load.prefill_threads or threads
     options.flash_attn_type = _FLASH_TYPES[load.flash_attn]
     options.type_k = options.type_v = _GGML_TYPES[kv]
+    if on_node:
+        options.cb_eval = on_node
     with log.capture() as captured:
         context = lib.llama_init_from_model(model, options)
     if not context:

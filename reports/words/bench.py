@@ -12,6 +12,7 @@ from gputop_llm.core.sweep import Cell, Limits
 from gputop_llm.core.units import MISSING, clock, decimal, duration, number, percent
 from gputop_llm.reports.words.counts import count_caveat
 from gputop_llm.reports.words.explain import short_label
+from gputop_llm.reports.words.server_advice import bench_advice
 
 INCLUDES = (
     ("prefill", "new prompt tokens of all streams / time until each has a token"),
@@ -176,7 +177,7 @@ def conclusion(bench: BenchSnapshot) -> list[str]:
             f"At depth {deep.cell.depth:,}, decode runs at {percent(kept)} of its rate at depth "
             f"{shallow.cell.depth:,}."
         )
-    return sentences
+    return sentences + [advice.text for advice in bench_advice(bench)]
 
 
 def remarks(bench: BenchSnapshot) -> list[str]:
