@@ -54,7 +54,7 @@ class FitReport(Struct, frozen=True, dict=True):
         if self.need and self.model:
             cost = self.cost(row)
             return math.inf if cost is None else cost, row.count, *by_speed
-        return *by_speed, row.fewest_cards or 99
+        return *by_speed, row.fewest_cards or 99, row.count
 
     @cached_property
     def ranked(self) -> list[Choice]:
