@@ -5,6 +5,7 @@ import compileall
 import sys
 
 import gputop_llm
+from benchmarks.breakdown_speed import breakdown
 from benchmarks.contenders import MODEL
 from benchmarks.engine_speed import fit, headers, overhead, race
 from benchmarks.lightness import aging, monitoring, starting, streaming
@@ -17,6 +18,7 @@ GROUPS = (
     overhead,
     verdicts,
     gains,
+    breakdown,
     race,
     headers,
     sweep,
