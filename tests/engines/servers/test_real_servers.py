@@ -135,6 +135,10 @@ def test_ollama_counts_and_rate(ollama):
     assert generate(ollama)["prefill"]["tok_s"] is None
 
 
+def test_ollamas_settings_are_read(ollama):
+    assert cli_json(ollama)["server"]["flags"]["num_thread"] == "1"
+
+
 @pytest.mark.parametrize("server", ["llama", "ollama"])
 def test_a_bench_has_exact_counts(request, server):
     sweep = ["--prompt-tokens", 24, "--gen-tokens", 12, "--batch", "1,2", "--depth", "0,32", "--repeat", 2]
