@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from gputop_llm.calls.replay import replay
     from gputop_llm.calls.run import run
     from gputop_llm.calls.traffic import traffic
+    from gputop_llm.calls.tune import tune
     from gputop_llm.calls.watch import watch
     from gputop_llm.core.errors import BadInput, Interrupted, Problem
     from gputop_llm.results.base import Result
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from gputop_llm.results.gpus import GpusResult, WatchResult
     from gputop_llm.results.run import DashboardResult, RaceResult, RunResult
     from gputop_llm.results.traffic import TrafficResult
+    from gputop_llm.results.tune import TuneResult
 
 __all__ = [
     "BadInput",
@@ -42,6 +44,7 @@ __all__ = [
     "Result",
     "RunResult",
     "TrafficResult",
+    "TuneResult",
     "WatchResult",
     "bench",
     "compare",
@@ -52,6 +55,7 @@ __all__ = [
     "replay",
     "run",
     "traffic",
+    "tune",
     "watch",
 ]  # fmt: skip
 
@@ -64,6 +68,7 @@ _CLASSES = {
     "results.fit": ("FitResult",),
     "results.gpus": ("GpusResult", "WatchResult"),
     "results.run": ("DashboardResult", "RaceResult", "RunResult"),
+    "results.tune": ("TuneResult",),
     "results.traffic": ("TrafficResult",),
 }
 

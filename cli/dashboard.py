@@ -17,6 +17,7 @@ commands:
   demo [MODEL]        what quantization gains and costs, for a room
   race A B [C ...]    speed, memory and damage of quantizations, side by side
   bench MODEL         curves over lengths, depth and batch size, with error bars
+  tune MODEL          the fastest settings for this machine, as a line to paste
   compare OLD NEW     two saved results side by side; a regression gate
   fit MODEL           will it fit, how fast would it run, and on which card
   replay FILE         play what --record or Ctrl+S saved

@@ -16,7 +16,7 @@ from gputop_llm.sensors.no_gpu import switch_gpus_off
 
 COMMANDS = (
     "run", "race", "bench", "compare", "fit", "replay", "gpus", "quantize", "cache", "doctor", "completion",
-    "demo",
+    "demo", "tune",
 )  # fmt: skip
 
 

@@ -9,6 +9,7 @@ from gputop_llm.core.folds.bench import BenchSnapshot
 from gputop_llm.core.folds.race import RaceSnapshot
 from gputop_llm.core.folds.replay import ReplayState, View
 from gputop_llm.core.folds.state import Snapshot
+from gputop_llm.core.folds.tune import TuneSnapshot
 from gputop_llm.core.playback import Playback
 from gputop_llm.store.recording import IMPOSSIBLE, Recording
 
@@ -60,6 +61,10 @@ class Player:
     def race(self) -> RaceSnapshot:
         with self._lock:
             return self._state.race.snapshot()
+
+    def tune(self) -> TuneSnapshot:
+        with self._lock:
+            return self._state.tune.snapshot()
 
     def bench(self) -> BenchSnapshot:
         with self._lock:

@@ -6,8 +6,9 @@ from gputop_llm.core import events as ev
 from gputop_llm.core.folds.bench import BenchState
 from gputop_llm.core.folds.race import RaceState
 from gputop_llm.core.folds.state import State
+from gputop_llm.core.folds.tune import TuneState
 
-View = Literal["dashboard", "race", "bench"]
+View = Literal["dashboard", "race", "bench", "tune"]
 
 
 class ReplayState:
@@ -16,7 +17,8 @@ class ReplayState:
         self.view = view
         """The screen that was in front."""
         self.ended: ev.Ended | None = None
-        self._job: RaceState | BenchState | None = None
+        self.tune = TuneState()
+        self._job: RaceState | BenchState | TuneState | None = None
 
     def apply(self, event: ev.Event) -> None:
         match event:
@@ -24,6 +26,8 @@ class ReplayState:
                 self._job, self.view = self.race, "race"
             case ev.BenchStarted():
                 self._job, self.view = self.bench, "bench"
+            case ev.TuneStarted():
+                self._job, self.view = self.tune, "tune"
             case ev.LoadStarted() if self._job is None:
                 self.view = "dashboard"
             case ev.Ended():
@@ -37,7 +41,9 @@ class ReplayState:
 
     def cut(self, t: float) -> None:
         """Settle whatever was under way when the events broke off."""
-        if self._job:
+        if self._job is self.tune:
+            self.apply(ev.TuneEnded(t, True))
+        elif self._job:
             self.apply(ev.RaceEnded(t, True) if self._job is self.race else ev.BenchEnded(t, True))
         elif self.state.status == "generating":
             self.apply(ev.RunEnded(t, "error"))
