@@ -7,6 +7,7 @@ import sys
 import gputop_llm
 from benchmarks.breakdown_speed import breakdown
 from benchmarks.contenders import MODEL
+from benchmarks.draft_speed import drafting
 from benchmarks.engine_speed import fit, headers, overhead, race
 from benchmarks.lightness import aging, monitoring, starting, streaming
 from benchmarks.load_speed import load
@@ -18,6 +19,7 @@ GROUPS = (
     overhead,
     verdicts,
     gains,
+    drafting,
     breakdown,
     race,
     headers,
