@@ -19,6 +19,7 @@ from gputop_llm.tui.screens.bench import BenchScreen
 from gputop_llm.tui.screens.dashboard import Dashboard
 from gputop_llm.tui.screens.live import LiveScreen
 from gputop_llm.tui.screens.race import RaceScreen
+from gputop_llm.tui.screens.tune import TuneScreen
 from gputop_llm.tui.widgets.panel import Drawing, Panel
 
 _STEP_S = 5
@@ -70,6 +71,7 @@ class ReplayApp(GputopApp):
         self._makers: dict[View, Callable[[], LiveScreen]] = {
             "dashboard": lambda: Dashboard(view_only(player.snapshot), None, view=recorded),
             "race": lambda: RaceScreen(view_only(player.race), replays=False),
+            "tune": lambda: TuneScreen(view_only(player.tune)),
             "bench": lambda: BenchScreen(view_only(player.bench)),
         }
         self._bars: dict[View, Panel[Playback]] = {}

@@ -8,13 +8,16 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Sequence
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from gputop_llm.core.display import Display
 from gputop_llm.tui.app import GputopApp
 from gputop_llm.tui.controller import BenchController, Controller, Player, RaceController
 from gputop_llm.tui.internals.app_base import tolerate_invalid_input
 from gputop_llm.tui.screens.live import LiveScreen
+
+if TYPE_CHECKING:
+    from gputop_llm.tui.screens.tune import TuneController
 
 _HANG_UP_GRACE_S = 1.5
 _EXIT_HUNG_UP = 130
@@ -62,6 +65,12 @@ def show_bench(controller: BenchController, display: Display) -> Ending:
     from gputop_llm.tui.screens.bench import BenchScreen
 
     return _show(lambda: GputopApp(BenchScreen(controller), display))
+
+
+def show_tune(controller: "TuneController", display: Display) -> Ending:
+    from gputop_llm.tui.screens.tune import TuneScreen
+
+    return _show(lambda: GputopApp(TuneScreen(controller), display))
 
 
 def show_replay(player: Player, display: Display) -> Ending:

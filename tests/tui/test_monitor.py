@@ -95,7 +95,7 @@ def test_each_card_has_its_own_history_and_only_ours_has_phases():
     assert [(p.phase, p.bound) for p in (ours[0], ours[1], ours[-1])] == [
         (None, None), ("prefill", "compute"), ("decode", "memory"),
     ]  # fmt: skip
-    assert re.search("pC* ?decode M+", drawn(card_charts, scene, (156, 10)))
+    assert re.search("prefill├┤├decode M─*┤", drawn(card_charts, scene, (156, 10)))
     assert "decode" not in drawn(card_charts, scene, (156, 10), gpu="1")
     assert "power 40/450 W" in drawn(card_charts, scene, gpu="1")
 

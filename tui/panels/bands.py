@@ -1,7 +1,7 @@
 """The bands under a chart: each phase or verdict as a labelled span, such as `├─ decode: memory ──┤`."""
 
 from collections.abc import Sequence
-from itertools import groupby
+from itertools import groupby, product
 
 from gputop_llm.core.folds.run import PhaseName
 from gputop_llm.core.roofline.verdict import Bound
@@ -60,15 +60,13 @@ def bands(marks: Sequence[Mark]) -> Spans:
         if mark == _IDLE:
             continue
         labels = _labels(*mark)
-        word = mark[0] or mark[1] or ""
-        if width < len(word) and has_room(at - 1, word):
-            texts[at] = word + _bracket(width)
-            widths[at - 1] -= len(word)
-        elif width < len(word) and has_room(at + 1, word):
-            texts[at] = _bracket(width) + word
-            widths[at + 1] -= len(word)
-        else:
-            texts[at] = _span(labels, width)
+        texts[at] = _span(labels, width)
+        too_long = [label for label in labels if label.isalpha() and len(label) > width]
+        for word, side in product(too_long, (-1, 1)):
+            if has_room(at + side, word):
+                texts[at] = word + _bracket(width) if side < 0 else _bracket(width) + word
+                widths[at + side] -= len(word)
+                break
     return [
         (text, COLOURS[mark[1]]) if text else (" " * width, "")
         for (mark, _), width, text in zip(runs, widths, texts, strict=True)
