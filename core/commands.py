@@ -44,7 +44,8 @@ class Load(Struct, frozen=True, tag=True):
     gpu_layers: int | None = None
     kv: KvPrecision = "f16"
     roofs: Rates = Rates()
-    measure: Literal["auto", "always", "never"] = "auto"
+    measure: Literal["auto", "always", "never", "cached"] = "auto"
+    """`cached` takes the stored roofs and probe however old they are, and never waits for new ones."""
     server: ServerOptions = ServerOptions()
     check_room: bool = False
     """Refuse a model that the estimator says will not fit."""
