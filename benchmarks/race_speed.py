@@ -63,7 +63,7 @@ def demo_ratio(model: Path, threads: int) -> float:
 
     started = time.monotonic()
     with Terminal(["make", "-C", str(ROOT), "demo", f"ARGS=--threads {threads}"], 160, 50) as terminal:
-        while not any(sign in terminal.output for sign in (b" token ", b" tokens  ", b" tokens\x1b")):
+        while b"same question" not in terminal.output:
             terminal.drain(0.02)
             if time.monotonic() - started > 60:
                 raise TimeoutError(terminal.text)

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from gputop_llm.calls.outcome import EventQueue
 from gputop_llm.calls.race import run_race
 from gputop_llm.core import events as ev
-from gputop_llm.core.commands import SUGGESTED
+from gputop_llm.core.commands import SUGGESTED, Load
 from gputop_llm.core.errors import Problem
 from gputop_llm.core.folds.race import RaceSnapshot
 from gputop_llm.engines import demo_lineup
@@ -50,6 +50,10 @@ def _models(plan: RacePlan) -> list[str]:
     return [load.model for load in plan.loads]
 
 
+def _without_waiting(load: Load) -> Load:
+    return replace(load, install=False, measure="cached" if load.measure == "auto" else load.measure)
+
+
 def _prepared_show(request: DemoRequest) -> _Show | None:
     prepared = None if request.prepare else read_prepared(_key(request))
     if prepared is None:
@@ -58,7 +62,8 @@ def _prepared_show(request: DemoRequest) -> _Show | None:
     if demo_lineup.fingerprint(_models(plan)) != prepared.fingerprint:
         return None
     programme = words.Programme(prepared.model, prepared.quants, scored_beforehand=bool(prepared.scores))
-    return _Show(plan._replace(scores=prepared.scores), programme)
+    loads = tuple(map(_without_waiting, plan.loads))
+    return _Show(plan._replace(loads=loads, scores=prepared.scores), programme)
 
 
 def _show_of(request: DemoRequest, model: str, venue: Venue) -> _Show:
@@ -100,7 +105,7 @@ def _result(programme: words.Programme, race: RaceSnapshot, first_token_s: float
 def _rehearse(plan: RacePlan) -> float:
     """The seconds from a start to the first lane's first token, now that everything is cached."""
     first = RacePlan(
-        plan.labels[:1], (replace(plan.loads[0], install=False),), replace(plan.settings, max_tokens=1), None
+        plan.labels[:1], (_without_waiting(plan.loads[0]),), replace(plan.settings, max_tokens=1), None
     )
     events, started = EventQueue(), time.monotonic()
     with RaceSession(first, listener=events.put) as session:

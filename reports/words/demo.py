@@ -12,7 +12,8 @@ from gputop_llm.reports.words.race import factor
 
 TITLES = ("Fewer bytes", "More tokens a second", "What it cost")
 _NOT_YET = "This needs the first lane and one more to finish."
-_FIRST_TOKEN_GOAL_S = 5
+# Starting the program and its screen takes the rest of five seconds.
+_FIRST_TOKEN_GOAL_S = 3.5
 
 
 class Programme(NamedTuple):
@@ -47,7 +48,8 @@ def announcement(programme: Programme) -> list[str]:
 def ready_text(programme: Programme, first_token_s: float) -> str:
     text = (
         f"Prepared: {one_line(programme.model)} as {', '.join(programme.quants)}. The same command without "
-        f"--prepare now needs no network. In a rehearsal, the first token came after {first_token_s:.1f} s."
+        "--prepare now needs no network. "
+        f"A rehearsal took {first_token_s:.1f} s from loading to the first token."
     )
     is_slow = first_token_s > _FIRST_TOKEN_GOAL_S
     return f"{text} A smaller MODEL, or an idle machine, starts sooner." if is_slow else text

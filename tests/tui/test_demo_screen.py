@@ -37,7 +37,7 @@ async def test_each_key_shows_its_caption_whole_with_large_figures():
     scene = finished()
     async with GputopApp(DemoScreen(scene, PROGRAMME)).run_test(size=(100, 30)) as pilot:
         for key, figure, caption in zip(
-            "123", ("4.91", "160", "24"), captions(scene.snapshot(), PROGRAMME), strict=True
+            "123", ("4.9", "160", "24"), captions(scene.snapshot(), PROGRAMME), strict=True
         ):
             await pilot.press(key)
             text = await screen_text(pilot)

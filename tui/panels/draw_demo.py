@@ -7,7 +7,7 @@ from rich.text import Text
 from gputop_llm.core.folds.race import Lane, RaceSnapshot
 from gputop_llm.core.recommendation import grade
 from gputop_llm.core.text import one_line
-from gputop_llm.core.units import MISSING, decimal, number
+from gputop_llm.core.units import MISSING, number
 from gputop_llm.reports.words.demo import Programme, announcement, captions
 from gputop_llm.reports.words.pick import recommendation
 from gputop_llm.tui import look
@@ -51,17 +51,25 @@ def _state(lane: Lane) -> str | None:
     return lane.status if lane.status in ("waiting", "loading", "stopped") else None
 
 
-def _size(lane: Lane) -> _Reading:
+def _size(lane: Lane, race: RaceSnapshot) -> _Reading:
     shape = lane.run.model.shape if lane.run else None
-    figure, _, unit = decimal(lane.size_bytes, "B").partition(" ")
+    in_gb = any((each.size_bytes or 0) >= 1e9 for each in race.lanes)
+    size, unit = look.share(lane.size_bytes, 1e9 if in_gb else 1e6), "GB" if in_gb else "MB"
+    figure = MISSING if size is None else f"{size:.{int(in_gb and size < 100)}f}"
     note = f"{number(shape.bits_per_weight)} bits for each number" if shape else ""
     return _Reading(figure, unit, lane.size_bytes, note)
 
 
-def _speed(lane: Lane) -> _Reading:
+def _rate(lane: Lane) -> float | None:
     run = lane.run if lane.status == "streaming" else lane.finished_run
-    rate = run.decode.tok_s if run else None
-    figure = f"{rate:.0f}" if rate and rate >= 10 else number(rate)
+    return run.decode.tok_s if run else None
+
+
+def _speed(lane: Lane, race: RaceSnapshot) -> _Reading:
+    """Every lane has the same decimals and unit, so that a longer figure is a larger one."""
+    rates = list(filter(None, map(_rate, race.lanes)))
+    rate, decimals = _rate(lane), int(bool(rates) and min(rates) < 10 and max(rates) < 100)
+    figure = MISSING if rate is None else f"{rate:.{decimals}f}"
     return _Reading(figure, "tokens a second", rate, "disturbed by other work" if lane.disturbed else "")
 
 
@@ -78,7 +86,7 @@ def _racing(view: DemoView, lane: Lane, room: int) -> _Reading:
     """The bar is the answer's progress, and the note its newest words."""
     shown = [text for elapsed, text in lane.tokens if view.replay_s is None or elapsed <= view.replay_s]
     goal = view.race.max_tokens if lane.status == "streaming" else len(lane.tokens)
-    speed = _speed(lane)
+    speed = _speed(lane, view.race)
     note = speed.note or one_line("".join(shown))[-room:]
     return speed._replace(amount=len(shown) / max(1, goal), note=note)
 
@@ -91,7 +99,7 @@ def _readings(view: DemoView, room: int) -> tuple[list[_Reading], float]:
         return [_cost(lane, lane is every[0], pick) for lane in every], 100
     if view.page == 0 and (view.race.running or view.replay_s is not None):
         return [_racing(view, lane, room) for lane in every], 1
-    readings = list(map(_size if view.page == SIZE else _speed, every))
+    readings = [(_size if view.page == SIZE else _speed)(lane, view.race) for lane in every]
     return readings, max(filter(None, (reading.amount for reading in readings)), default=1)
 
 
