@@ -92,7 +92,9 @@ class ReplayApp(GputopApp):
             if self._view != self._first_view:
                 self.push_screen(self._screen_for(self._view))
         elif self._bars[self._view].is_mounted:
-            self._bars[self._view].show(playback)
+            bar = self._bars[self._view]
+            if bar.screen is self.screen:  # Any change to a covered screen redraws all of the one in front.
+                bar.show(playback)
             super().show_latest()
 
     def action_toggle_play(self) -> None:

@@ -66,7 +66,7 @@ def test_a_servers_loading_is_not_ours_to_change():
 def test_a_server_is_checked():
     with StandIn("vllm") as server, socket.socket() as silent:
         silent.bind(("127.0.0.1", 0))
-        session().check_model(server.url)
+        session().check_model(server.address)
         with pytest.raises(Problem):
             session().check_model(f"127.0.0.1:{silent.getsockname()[1]}")
 

@@ -15,8 +15,8 @@ from gputop_llm.core.prompt_count import PromptCount
 from gputop_llm.reports.ascii import to_ascii
 from gputop_llm.requests.adjusting import GENERATION, LOADING
 from gputop_llm.tui.panels.bands import bands
-from gputop_llm.tui.panels.draw_prompt import PromptView, prompt_rows
 from gputop_llm.tui.widgets.panel import Panel
+from gputop_llm.tui.widgets.prompt_rows import PromptView, prompt_rows
 from gputop_llm.tui.widgets.text_buffer import TextBuffer
 from tests.scenes import Scene, gpu, model
 from tests.standins.servers import Server
@@ -45,6 +45,7 @@ async def until(pilot, wanted):
         ([IDLE] * 9 + [PREFILL] + [DECODE] * 8 + [IDLE], "  prefill│├decode┤ "),
         ([PREFILL, ("decode", "unknown"), *[DECODE] * 4], "p├dec┤"),
         ([PREFILL] * 3 + [DECODE] * 3 + [IDLE] * 8, "pre├─┤decode  "),
+        ([IDLE] * 4 + [PREFILL] + [DECODE] * 2 + [IDLE] * 4, " pre│├┤dec "),
         ([(None, "overhead")] * 12, "├ overhead ┤"),
     ],
 )
@@ -167,18 +168,25 @@ async def test_a_page_redraws_only_changed_rows_and_not_for_tokens(key, monkeypa
 
 @pytest.mark.slow
 def test_a_scrolled_page_is_painted_by_cells_and_equals_a_full_redraw(tmp_path):
-    file = made_up_recording.write(tmp_path / "r", made_up_recording.events(1600, 800, 100, 2, gpus=8))
+    file = made_up_recording.write(tmp_path / "r", made_up_recording.events(1600, 800, 100, 2, gpus=16))
     with Terminal([*PROGRAM, "replay", str(file), "--speed", "0.5"]) as terminal:
         terminal.wait_for("REPLAY")
+        terminal.type(b" 1")
+        terminal.wait_for("paused")
         terminal.type(b"\x1b[19~")
         terminal.wait_for("esc back")
-        terminal.type(b"\x1b[B" * 3 + b"++++")
-        terminal.drain(8)
-        terminal.drain(1)
-        before, sent = terminal.cells, len(terminal.output)
-        terminal.type(b" \x0c")
-        terminal.wait_for(lambda _: b"back" in terminal.output[sent:], 20)
+        terminal.type(b"\x1b[B" * 3)
+        terminal.wait_for(lambda text: "Devices" not in text)
         terminal.drain(0.5)
+        first, sent = terminal.text, len(terminal.output)
+        terminal.type(b"7")
+        terminal.wait_for(lambda text: text != first)
+        terminal.drain(1)
+        before, painted = terminal.cells, len(terminal.output) - sent
+        terminal.type(b"\x0c")
+        terminal.wait_for(lambda _: b"back" in terminal.output[sent + painted :], 20)
+        terminal.drain(0.5)
+        assert painted < (len(terminal.output) - sent - painted) / 5
         assert before == terminal.cells
 
 
@@ -190,7 +198,7 @@ def test_the_editor_and_osc_52_on_a_real_terminal(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
     for name in ("TMUX", "STY"):
         monkeypatch.delenv(name, raising=False)
-    with Server("vllm") as server, Terminal([*PROGRAM, server.url, "-n", "4"]) as terminal:
+    with Server("vllm") as server, Terminal([*PROGRAM, server.address, "-n", "4"]) as terminal:
         terminal.wait_for("type a prompt")
         terminal.type(b"typed\x18")
         terminal.wait_for("from the editor")

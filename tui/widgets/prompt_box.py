@@ -14,8 +14,8 @@ from textual.message import Message
 from gputop_llm.core.errors import Problem
 from gputop_llm.core.prompt_count import PromptCount
 from gputop_llm.core.text import printable
-from gputop_llm.tui.panels.draw_prompt import PromptView, prompt_rows
 from gputop_llm.tui.widgets.panel import Drawing, Panel
+from gputop_llm.tui.widgets.prompt_rows import PromptView, prompt_rows
 from gputop_llm.tui.widgets.text_buffer import TextBuffer
 
 _MOST_ROWS = 8
