@@ -23,6 +23,7 @@ examples:
   gputop-llm bench HuggingFaceTB/SmolLM2-360M-Instruct --export before.json
   gputop-llm bench model.gguf --prompt-tokens 128,512 --gen-tokens 64 --batch 1,4 --export out.csv
   gputop-llm bench model.gguf --batch 1,2,4,8,16 --max-ttft 500ms --min-tok-s 20
+  gputop-llm bench model.gguf --threads 4,8 --flash-attn on,off --depth 2048
   gputop-llm bench localhost:8000 --rate 1,2,4 --max-ttft 500ms
 """
 

@@ -4,6 +4,7 @@ import msgspec
 
 from gputop_llm.core.folds.bench import BenchSnapshot, measurements
 from gputop_llm.core.folds.bench_row import PhaseResult, Row
+from gputop_llm.core.folds.bench_winners import Winner, winners
 from gputop_llm.core.sweep import Limits
 from gputop_llm.core.text import one_line
 from gputop_llm.reports.formats import Json, aligned, csv_text, json_text, markdown_inline, markdown_table
@@ -67,9 +68,21 @@ def _curve(curve: list[Row], limits: Limits) -> Json:
         "prompt_tokens": cell.prompt_tokens,
         "gen_tokens": cell.gen_tokens,
         "depth": cell.depth,
+        "settings": dict(curve[0].variant),
         "compute_bound_from_batch": turn and turn.cell.batch,
         "largest_batch": largest.cell.batch if largest and not cell.rate else None,
         "highest_rate": largest and largest.cell.rate,
+    }
+
+
+def _winner(winner: Winner) -> Json:
+    return {
+        "cell": winner.row.cell.label,
+        "phase": winner.phase,
+        "settings": dict(winner.row.variant),
+        "tok_s": winner.tok_s,
+        "ratio": winner.ratio,
+        "clear": winner.clear,
     }
 
 
@@ -80,8 +93,9 @@ def bench_json(bench: BenchSnapshot) -> Json:
         "model": model_json(bench.model, bench.start.load.model if bench.start else None),
         "setup": report.setup(bench),
         "limits": msgspec.structs.asdict(limits),
-        "rows": [_row(row) | _added_keys(row) for row in bench.rows],
+        "rows": [_row(row) | _added_keys(row) | {"settings": dict(row.variant)} for row in bench.rows],
         "curves": [_curve(curve, limits) for curve in report.load_curves(bench.rows)],
+        "winners": [_winner(winner) for winner in winners(bench.rows)],
         "conclusion": report.conclusion(bench),
         "advice": [advice.to_json() for advice in bench_advice(bench)],
         **check_json(bench),
@@ -104,7 +118,11 @@ def _flat(fields: Json, prefix: str = "") -> Json:
 def _csv(bench: BenchSnapshot) -> str:
     """Every line carries the set-up, so that the lines of several files can be pooled."""
     setup = {name: value for name, value in report.setup(bench).items() if name != "repeats"}
-    return csv_text([{**_flat(_row(row)), **setup, "schema": 1, **_added_keys(row)} for row in bench.rows])
+    newer = {name: setup.pop(name) for name in ("prefill_threads", "chunk", "flash_attn", "cpu_moe")}
+    ends = [_added_keys(row) | newer | dict(row.variant) for row in bench.rows]
+    return csv_text(
+        [_flat(_row(row)) | setup | {"schema": 1} | end for row, end in zip(bench.rows, ends, strict=True)]
+    )
 
 
 def _tables(bench: BenchSnapshot) -> dict[str, list[list[str]]]:

@@ -12,6 +12,7 @@ from gputop_llm.core.commands import Load, Measure
 from gputop_llm.core.folds.bench import BenchSnapshot, BenchState, measurements
 from gputop_llm.core.model import ModelInfo
 from gputop_llm.core.sweep import LONG_BASE, Cell, Limits, Pace, default_cells
+from gputop_llm.core.variants import Variant, varied
 from gputop_llm.engines.process.client import WorkerClient
 from gputop_llm.reports.bench import SUFFIXES, bench_file
 from gputop_llm.runtime.base import Listener, Runtime
@@ -33,6 +34,8 @@ class BenchPlan(NamedTuple):
     """None for the default sweep, which depends on the model's speed."""
     repeats: int = DEFAULT_REPEATS
     limits: Limits = Limits()
+    variants: tuple[Variant, ...] = ()
+    """Each cell is measured under each of these settings."""
 
 
 def _largest_cell(cells: tuple[Cell, ...], longest: int | None) -> Cell | None:
@@ -52,6 +55,7 @@ class BenchSession(Runtime[BenchSnapshot]):
     ) -> None:
         self._plan, self._recorder = plan, journal
         self._largest: Cell | None = None
+        self._in_force = plan.load
         self._open_worker = contextlib.ExitStack()
         super().__init__(
             BenchState(), (journal.add_from_job if journal else None, listener), after=after, api_key=api_key
@@ -75,11 +79,14 @@ class BenchSession(Runtime[BenchSnapshot]):
         )
         with contextlib.suppress(Stopped, WorkerFailed), self._open_worker:
             cells = self._load_and_plan(stopping)
-            self.publish(ev.Planned(time.monotonic(), cells))
+            # A cell's rivals follow one another, so that a slow drift of the machine touches them alike.
+            variants = plan.variants * len(cells)
+            cells = tuple(cell for cell in cells for _ in plan.variants or [()])
+            self.publish(ev.Planned(time.monotonic(), cells, variants))
             for index, cell in enumerate(cells):
                 self.publish(ev.CellStarted(time.monotonic(), index))
                 try:
-                    self._measure(cell, stopping)
+                    self._measure(cell, varied(plan.load, variants[index] if variants else ()), stopping)
                 except WorkerFailed as failure:
                     if failure.fatal:
                         self._open_worker.close()
@@ -88,13 +95,22 @@ class BenchSession(Runtime[BenchSnapshot]):
     def _load_and_plan(self, stopping: threading.Event) -> tuple[Cell, ...]:
         plan = self._plan
         self._largest = _largest_cell(plan.cells or (), plan.load.context)
-        worker = self._load(plan.load, stopping)
+        worker = self._load_first(stopping)
         cells = plan.cells or default_cells(self._pilot(worker), plan.repeats, self._longest)
         # Only now is it known which cells will run, and an automatic split must leave room for them.
         foreseen, self._largest = self._largest, _largest_cell(cells, self._longest)
         if self._largest != foreseen and self._is_split_automatically:
-            self._load(plan.load, stopping)
+            self._load(self._in_force, stopping)
         return cells
+
+    def _load_first(self, stopping: threading.Event) -> BlockingWorker:
+        """With the first settings that load. Those before them fail again in their own rows."""
+        *earlier, last = [varied(self._plan.load, variant) for variant in self._plan.variants or [()]]
+        for self._in_force in earlier:
+            with contextlib.suppress(WorkerFailed):
+                return self._load(self._in_force, stopping)
+        self._in_force = last
+        return self._load(last, stopping)
 
     @property
     def _is_split_automatically(self) -> bool:
@@ -108,15 +124,15 @@ class BenchSession(Runtime[BenchSnapshot]):
             self._loaded(replace(load, room_for=self._largest), stopping, cell)
         )
 
-    def _measure(self, cell: Cell, stopping: threading.Event) -> None:
-        worker, load = self._blocking_worker, self._plan.load
+    def _measure(self, cell: Cell, load: Load, stopping: threading.Event) -> None:
+        worker = self._blocking_worker
         if refusal := self._refusal(cell):
             self.publish(ev.Failed(time.monotonic(), refusal, bad_input=True))
             if worker:
                 worker.wait_for(ev.Failed)  # Taken from the inbox here, or the next cell would find it.
             return
-        if worker is None:
-            worker = self._load(load, stopping)
+        if worker is None or load != self._in_force:
+            worker, self._in_force = self._load(load, stopping), load
         if cell.length > self._model.context and not self._model.server:
             worker = self._load(replace(load, context=cell.length), stopping, cell)
         worker.request(Measure(cell, self._plan.repeats), ev.CellEnded)

@@ -10,6 +10,7 @@ from gputop_llm.core.comparison import Entry, Figure, Result, Setting
 from gputop_llm.core.errors import BadInput
 from gputop_llm.core.recording import FORMAT
 from gputop_llm.core.sweep import MOST_CELLS, Cell
+from gputop_llm.core.variants import Value, Variant, as_flags
 from gputop_llm.reports.formats import SCHEMA
 from gputop_llm.store.recording import Recording, folded
 from gputop_llm.store.text_files import MAX_BYTES, decode_text, encoding_of, opened
@@ -28,6 +29,11 @@ class _Row(Cell, frozen=True):
     decode: _Phase | None = None
     warnings: tuple[str, ...] = ()
     error: str | None = None
+    settings: dict[str, Value] = {}  # noqa: RUF012 - msgspec copies it.
+
+    @property
+    def name(self) -> str:
+        return ", ".join(filter(None, [self.label, as_flags(tuple(self.settings.items()))]))
 
 
 class _Device(Struct):
@@ -92,9 +98,7 @@ def comparable(saved: dict[str, Any], name: str) -> Result:
     """The rates and the set-up in the JSON of a bench, a run or a race. `name` is for messages."""
     if "rows" in saved and saved.get("kind", "bench") == "bench":
         rows: list[_Row] = _checked(name, saved["rows"], list[_Row])
-        entries = {
-            row.label: Entry(_figures(row, row.repeats), row.error, bool(row.warnings)) for row in rows
-        }
+        entries = {row.name: Entry(_figures(row, row.repeats), row.error, bool(row.warnings)) for row in rows}
         return Result(
             _checked(name, saved.get("setup", {}), dict[str, Setting]), entries, holds_settings=True
         )
@@ -118,4 +122,10 @@ def saved_cells(name: str) -> tuple[Cell, ...]:
     usable = all(cell.prompt_tokens and cell.gen_tokens for cell in cells)
     if not 0 < len(cells) <= MOST_CELLS or not usable or saved.get("kind", "bench") != "bench":
         raise BadInput(f"{name} holds no cells to measure. Give --like the result of a bench.")
-    return cells
+    return tuple(dict.fromkeys(cells))
+
+
+def saved_variants(name: str) -> tuple[Variant, ...]:
+    """The settings that a saved bench varied."""
+    rows: list[_Row] = _checked(name, load_result(name).get("rows", []), list[_Row])
+    return tuple(dict.fromkeys(tuple(row.settings.items()) for row in rows if row.settings))

@@ -1,20 +1,24 @@
 """What `bench` takes, and the cells that it stands for."""
 
+import copy
+import math
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
 from gputop_llm.core.commands import Load
 from gputop_llm.core.errors import BadInput
 from gputop_llm.core.sweep import MOST_CELLS, MOST_STREAMS, Cell, Limits, grid
+from gputop_llm.core.variants import VARIED, Variant, combinations
 from gputop_llm.models.spec import names_a_server
 from gputop_llm.reports.bench import SUFFIXES
-from gputop_llm.requests.base import Flag, Request
+from gputop_llm.requests.base import Flag, Request, flags_of
 from gputop_llm.requests.common import MODEL, FileName, FileNames, LoadingOneModel, Recorded, export_flag
+from gputop_llm.requests.defaults import checked
 from gputop_llm.requests.values import file_name, listed, seconds, switch, token_count, within
 from gputop_llm.runtime.bench import DEFAULT_REPEATS, BenchPlan
-from gputop_llm.store.saved_results import saved_cells
+from gputop_llm.store.saved_results import saved_cells, saved_variants
 
 _MOST_TOKENS = 2**22
 _USUAL = Cell()
@@ -23,6 +27,21 @@ _SWEEP = "sweep (each LIST as in 1,4,16)"
 
 def _axis(low: int, high: int, meaning: str, short: str | None = None) -> Flag:
     return Flag(listed(token_count(low, high)), "LIST", meaning, _SWEEP, repeats="extend", short=short)
+
+
+def _or_list(name: str) -> Flag:
+    """A loading flag that also takes several values. One value is read as it is elsewhere."""
+    flag = flags_of(LoadingOneModel)[name]
+    read_each: Callable[[str], Any] = flag.read_one
+
+    def read(value: object) -> object:
+        if isinstance(value, list | tuple):  # Perhaps read before, when all layers became None.
+            value = ["all" if each is None else each for each in value]
+        values = listed(read_each)(value)
+        return values[0] if len(values) == 1 else values
+
+    choices = f"{', '.join(flag.choices)}; " if flag.choices else ""
+    return flag._replace(read=read, metavar="LIST", help=choices + flag.help, choices=None)
 
 
 @dataclass
@@ -80,6 +99,36 @@ class BenchRequest(Sweep, Recorded, LoadingOneModel):
     check: Annotated[
         bool, Flag(switch, None, "exit with 1 unless every cell meets --max-ttft and --min-tok-s", _SWEEP)
     ] = False
+    threads: Annotated[Any, _or_list("threads")] = None
+    prefill_threads: Annotated[Any, _or_list("prefill_threads")] = None
+    chunk: Annotated[Any, _or_list("chunk")] = None
+    flash_attn: Annotated[Any, _or_list("flash_attn")] = "auto"
+    gpu_layers: Annotated[Any, _or_list("gpu_layers")] = None
+    cpu_moe: Annotated[Any, _or_list("cpu_moe")] = 0
+    kv: Annotated[Any, _or_list("kv")] = "f16"
+
+    def setting_lists(self) -> dict[str, list[Any]]:
+        return {name: getattr(self, name) for name in VARIED if isinstance(getattr(self, name), list)}
+
+    def load(self, model: FileName = "") -> Load:
+        """With the first value of each list."""
+        first = copy.copy(self)
+        vars(first).update({name: values[0] for name, values in self.setting_lists().items()})
+        return LoadingOneModel.load(first, model)
+
+
+def _variants(sweep: Sweep) -> tuple[Variant, ...]:
+    lists = sweep.setting_lists() if isinstance(sweep, BenchRequest) else {}
+    if math.prod(map(len, lists.values())) > MOST_CELLS:
+        raise BadInput(f"These lists make over {MOST_CELLS} settings, which is the most. Shorten them.")
+    if lists or not sweep.like:
+        return combinations(lists)
+    flags, saved = flags_of(LoadingOneModel), saved_variants(os.fspath(sweep.like))
+    for name, value in {pair for variant in saved for pair in variant}:
+        if name not in VARIED:
+            raise BadInput(f"{sweep.like} varies '{name}', which this release cannot. Upgrade gputop-llm.")
+        checked(f"{sweep.like}, {name}", flags[name].read_one, "all" if value is None else value)
+    return saved
 
 
 def _loads(sweep: Sweep) -> list[tuple[int, float | None]]:
@@ -109,7 +158,15 @@ def _cells(sweep: Sweep) -> tuple[Cell, ...] | None:
 
 
 def plan_bench(sweep: Sweep, load: Load) -> BenchPlan:
-    cells = _cells(sweep)
+    cells, variants = _cells(sweep), _variants(sweep)
+    if variants:
+        cells = cells or (_USUAL,)
+        if names_a_server(load.model):
+            raise BadInput(
+                "A running server's settings cannot be varied. Give its file, and --engine llama-server."
+            )
+        if len(cells) * len(variants) > MOST_CELLS:
+            raise BadInput(f"These lists make over {MOST_CELLS} cells, which is the most. Shorten them.")
     if any(cell.rate for cell in cells or ()) and not names_a_server(load.model):
         raise BadInput(
             "Arrival rates need a server, which takes requests at any time. Use --batch for a local model."
@@ -120,4 +177,4 @@ def plan_bench(sweep: Sweep, load: Load) -> BenchPlan:
         )
     if sweep.requests and not sweep.rate:
         raise BadInput("--requests applies to --rate. Add that, or use --batch.")
-    return BenchPlan(load, cells, sweep.repeat, Limits(sweep.max_ttft, sweep.min_tok_s))
+    return BenchPlan(load, cells, sweep.repeat, Limits(sweep.max_ttft, sweep.min_tok_s), variants)

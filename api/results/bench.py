@@ -50,6 +50,7 @@ class Cell(Record):
     estimated: bool
     peak_memory_bytes: int | None
     torch_peak_bytes: int | None
+    settings: dict[str, Any]
     warnings: list[str]
     error: str | None
 
@@ -61,6 +62,16 @@ class Curve(Record):
     compute_bound_from_batch: int | None
     largest_batch: int | None
     highest_rate: float | None
+    settings: dict[str, Any]
+
+
+class Winner(Record):
+    cell: str
+    phase: str
+    settings: dict[str, Any]
+    tok_s: float
+    ratio: float
+    clear: bool
 
 
 class Limits(Record):
@@ -75,6 +86,7 @@ class BenchResult(Result):
     limits: Limits
     rows: list[Cell]
     curves: list[Curve]
+    winners: list[Winner]
     conclusion: list[str]
     advice: list[ServerAdvice]
     passed: bool | None

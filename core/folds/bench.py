@@ -11,6 +11,7 @@ from gputop_llm.core.folds.peaks import VramPeaks
 from gputop_llm.core.model import ModelInfo
 from gputop_llm.core.sweep import Pace
 from gputop_llm.core.trial import Stream
+from gputop_llm.core.variants import Variant
 
 NOT_RUN = "Not run: the sweep ended first."
 # As for the warning that repeats vary.
@@ -37,6 +38,7 @@ class BenchState:
     def __init__(self) -> None:
         self._now = BenchSnapshot()
         self._rows: list[Row] = []
+        self._variants: tuple[Variant, ...] = ()
         self._tally: RowTally | None = None
         self._pid: int | None = None
         self._vram_peaks = VramPeaks()
@@ -61,7 +63,9 @@ class BenchState:
             case ev.Loaded() | ev.Described():
                 self._now, self._pid = replace(now, model=event.model, progress=None), event.worker_pid
             case ev.Planned() if now.current is None:
+                self._now = replace(now, failure=None) if event.variants else now  # Other settings loaded.
                 self._rows = [Row(cell) for cell in event.cells]
+                self._variants = event.variants if len(event.variants) == len(event.cells) else ()
             case ev.CellStarted() if 0 <= event.index < len(self._rows):
                 self._end_cell()
                 self._now, self._cell_t = replace(now, current=event.index, progress=None), event.t
@@ -118,7 +122,8 @@ class BenchState:
                 scale * now.pace.seconds(row.cell, now.start.repeats) for row in self._rows[now.current :]
             )
             left = max(0.0, this - (self._t - self._cell_t)) + sum(later)
-        return replace(now, rows=tuple(self._rows), elapsed_s=self._t - now.start.t, left_s=left)
+        varied = [replace(row, variant=each) for row, each in zip(self._rows, self._variants, strict=False)]
+        return replace(now, rows=tuple(varied or self._rows), elapsed_s=self._t - now.start.t, left_s=left)
 
 
 def _best_pace(known: Pace | None, streams: tuple[Stream, ...]) -> Pace | None:
@@ -144,6 +149,11 @@ def measurements(bench: BenchSnapshot) -> list[Measurement]:
     """The cells that can calibrate a prediction: one stream, one local device, undisturbed and steady."""
     model = bench.model
     if model is None or model.server or model.shape is None or len(model.placements) != 1:
+        return []
+    load = bench.start.load if bench.start else None
+    # A prediction is for the usual settings.
+    is_tuned = load and (load.chunk or load.prefill_threads or load.flash_attn == "off")
+    if is_tuned or any(row.variant for row in bench.rows):
         return []
     found = []
     for row in bench.rows:

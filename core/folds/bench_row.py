@@ -15,6 +15,7 @@ from gputop_llm.core.speculation import Speculation, summed
 from gputop_llm.core.sweep import Cell, Limits
 from gputop_llm.core.trial import Mean, Percentiles, Stream, Trial
 from gputop_llm.core.units import counted, number, percent
+from gputop_llm.core.variants import Variant
 
 _UNSTEADY = 0.10
 # A server's template and tokenizer may miss the asked length by this much without remark.
@@ -48,6 +49,7 @@ class Row(Struct, frozen=True):
     """Other work shared its devices."""
     error: str | None = None
     torch_peak_bytes: int | None = None
+    variant: Variant = ()
 
 
 def _speculation(streams: list[Stream]) -> Speculation | None:

@@ -8,8 +8,10 @@ from msgspec.structs import replace
 
 from gputop_llm.core.folds.bench import BenchSnapshot
 from gputop_llm.core.folds.bench_row import PhaseResult, Row
+from gputop_llm.core.folds.bench_winners import Winner, winners
 from gputop_llm.core.sweep import Cell, Limits
 from gputop_llm.core.units import MISSING, clock, decimal, duration, number, percent
+from gputop_llm.core.variants import Variant, as_flags
 from gputop_llm.reports.words.counts import count_caveat
 from gputop_llm.reports.words.explain import short_label
 from gputop_llm.reports.words.server_advice import bench_advice
@@ -48,6 +50,9 @@ def _bound(result: PhaseResult) -> str:
 
 
 _COLUMNS = (
+    Column(
+        "settings", lambda row: ",".join(str("all" if v is None else v) for _, v in row.variant) or MISSING
+    ),
     Column("in", lambda row: f"{row.cell.prompt_tokens:,}"),
     Column("out", lambda row: f"{row.cell.gen_tokens:,}"),
     Column("depth", lambda row: f"{row.cell.depth:,}"),
@@ -73,7 +78,7 @@ _COLUMNS = (
     Column("W", lambda row: number(row.decode.phase.conditions.power_w)),
     Column("J/tok", lambda row: number(row.decode.phase.joules_per_token)),
 )
-AXES = ("in", "out", "depth", "batch", "rate")
+AXES = ("settings", "in", "out", "depth", "batch", "rate")
 # The whole table in parts that each fit 80 columns beside the axes.
 PARTS = {
     "Decode": ("decode", "stream", "server's", "bound", "req/s", "good/s"),
@@ -81,7 +86,7 @@ PARTS = {
     "Latency": ("TTFT", "TTFT p95", "TTFT p99", "ITL", "ITL p95", "ITL p99"),
     "Cost": ("memory", "torch", "W", "J/tok"),
 }
-_WHEN_PRESENT = ("rate", "server's", "good/s", "torch")
+_WHEN_PRESENT = ("settings", "rate", "server's", "good/s", "torch")
 
 
 def table(rows: Iterable[Row], only: Iterable[str] | None = None) -> dict[str, list[str]]:
@@ -95,11 +100,11 @@ def table(rows: Iterable[Row], only: Iterable[str] | None = None) -> dict[str, l
 
 def curves(rows: Iterable[Row], axis: Literal["batch", "depth", "rate"]) -> list[list[Row]]:
     """The measured rows that differ only in `axis`, in its order; the longest curve first."""
-    families: dict[Cell, list[Row]] = {}
+    families: dict[tuple[Cell, Variant], list[Row]] = {}
     for row in rows:
         if row.decode.total.value and (axis == "depth" or bool(row.cell.rate) == (axis == "rate")):
             others = replace(row.cell, depth=0) if axis == "depth" else replace(row.cell, batch=1, rate=None)
-            families.setdefault(others, []).append(row)
+            families.setdefault((others, row.variant), []).append(row)
     ordered = (sorted(family, key=lambda row: getattr(row.cell, axis)) for family in families.values())
     return sorted(ordered, key=len, reverse=True)
 
@@ -131,17 +136,26 @@ def load_name(cell: Cell) -> str:
     return f"{cell.rate:g} requests/s" if cell.rate else f"batch {cell.batch}"
 
 
-def _lengths(cell: Cell) -> str:
-    return cell.label.rpartition(", ")[0]
+def _lengths(row: Row) -> str:
+    return row.cell.label.rpartition(", ")[0] + (f" with {as_flags(row.variant)}" if row.variant else "")
+
+
+def _about_winner(winner: Winner) -> str:
+    first, second = as_flags(winner.row.variant), as_flags(winner.runner_up.variant)
+    doubt = "" if winner.clear else " Noise may explain that: raise --repeat, or use `tune`."
+    return (
+        f"At {winner.row.cell.label}, {first} {'wins' if winner.clear else 'leads'} {winner.phase} with "
+        f"{number(winner.tok_s)} tok/s, {winner.ratio:.2f}x the rate of {second}.{doubt}"
+    )
 
 
 def _about_load(curve: list[Row]) -> str:
     first, best = curve[0], max(curve, key=lambda row: row.decode.total.value or 0)
     if best is first:
-        return f"At {_lengths(first.cell)}, nothing decodes faster than {load_name(first.cell)}."
+        return f"At {_lengths(first)}, nothing decodes faster than {load_name(first.cell)}."
     gain = (best.decode.total.value or 0) / (first.decode.total.value or 1)
     sentence = (
-        f"At {_lengths(first.cell)}, {load_name(best.cell)} decodes {gain:.1f}x the tokens of "
+        f"At {_lengths(first)}, {load_name(best.cell)} decodes {gain:.1f}x the tokens of "
         f"{load_name(first.cell)}, at {number(best.decode.per_stream.value)} tok/s a stream."
     )
     bounds = {row.decode.phase.verdict.bound for row in curve}
@@ -161,15 +175,16 @@ def _about_limits(curve: list[Row], limits: Limits) -> str:
     )))  # fmt: skip
     row = largest_within(curve, limits)
     if row is None:
-        return f"At {_lengths(curve[0].cell)}, not even {load_name(curve[0].cell)} meets {asked}."
+        return f"At {_lengths(curve[0])}, not even {load_name(curve[0].cell)} meets {asked}."
     tried = ", the largest measured" if row is curve[-1] else ""
-    return f"At {_lengths(row.cell)}, the most that meets {asked} is {load_name(row.cell)}{tried}."
+    return f"At {_lengths(row)}, the most that meets {asked} is {load_name(row.cell)}{tried}."
 
 
 def conclusion(bench: BenchSnapshot) -> list[str]:
     limits, loads = bench.start.limits if bench.start else Limits(), load_curves(bench.rows)
     sweeps = [curve for curve in loads if len(curve) > 1]
     sentences = [_about_limits(curve, limits) for curve in sweeps or loads] if limits != Limits() else []
+    sentences += map(_about_winner, winners(bench.rows))
     sentences += [_about_load(curve) for curve in sweeps[:3]]
     for shallow, *_, deep in [curve for curve in curves(bench.rows, "depth") if len(curve) > 1][:1]:
         kept = (deep.decode.total.value or 0) / (shallow.decode.total.value or 1)
@@ -189,7 +204,9 @@ def remarks(bench: BenchSnapshot) -> list[str]:
                 cells.setdefault(text, []).append(str(position))
     unused_gpu = bench.model.unused_gpu if bench.model else None
     failure = bench.failure.message if bench.failure else None
-    general = dict.fromkeys([failure, unused_gpu, count_caveat(bench.model), bench.notice])
+    names = [f"--{name.replace('_', '-')}" for row in bench.rows[:1] for name, _ in row.variant]
+    legend = f"The settings column gives {', '.join(names)}." if names else None
+    general = dict.fromkeys([failure, legend, unused_gpu, count_caveat(bench.model), bench.notice])
     return [*filter(None, general), *(f"#{', '.join(numbers)}: {text}" for text, numbers in cells.items())]
 
 
@@ -197,25 +214,36 @@ def setup(bench: BenchSnapshot) -> dict[str, object]:
     """Whatever could make two results differ."""
     start, model = bench.start, bench.model
     load = start.load if start else None
-    return {
-        "model": model.name if model else load and load.model,
-        "format": model and model.format,
-        "bits_per_weight": model and model.shape and model.shape.bits_per_weight,
-        "device": model and model.device_names,
-        "server": model and model.server and model.server.url,
-        "driver": model and model.driver,
-        "engine": model and model.title,
-        "engine_version": model and model.engine_version,
-        "attention": model and model.attention,
-        "threads": model and model.threads,
-        "kv": load and load.kv,
-        "tensor_parallel": load and load.tensor_parallel,
-        "gpu_split": ",".join(f"{size:g}" for size in load.gpu_split) if load and load.gpu_split else None,
-        "gpu_layers": load and load.gpu_layers,
-        "repeats": start and start.repeats,
-        "program_version": start and start.program_version,
-        "date": start and start.date,
-    }
+    varied = {name: "varied" for row in bench.rows[:1] for name, _ in row.variant}
+    return (
+        {
+            "model": model.name if model else load and load.model,
+            "format": model and model.format,
+            "bits_per_weight": model and model.shape and model.shape.bits_per_weight,
+            "device": model and model.device_names,
+            "server": model and model.server and model.server.url,
+            "driver": model and model.driver,
+            "engine": model and model.title,
+            "engine_version": model and model.engine_version,
+            "attention": model and model.attention,
+            "threads": model and model.threads,
+            "kv": load and load.kv,
+            "tensor_parallel": load and load.tensor_parallel,
+            "gpu_split": ",".join(f"{size:g}" for size in load.gpu_split)
+            if load and load.gpu_split
+            else None,
+            "gpu_layers": load and load.gpu_layers,
+            "repeats": start and start.repeats,
+            "program_version": start and start.program_version,
+            "date": start and start.date,
+            "prefill_threads": load and load.prefill_threads,
+            "chunk": load and load.chunk,
+            "flash_attn": None if load is None or load.flash_attn == "auto" else load.flash_attn,
+            "cpu_moe": (load and load.cpu_moe) or None,
+        }
+        | varied
+        | ({"attention": "varied"} if "flash_attn" in varied else {})
+    )
 
 
 def setting_text(value: object) -> str:

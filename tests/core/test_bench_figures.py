@@ -138,12 +138,12 @@ def saved(tmp_path):
     [
         ((1.25, 1.26, 1.24), "slower", 1),
         ((1.01, 1.02, 1.0), "within noise", 0),
-        ((0.9, 1.5, 1.1), "within noise", 0),
+        ((0.9, 1.5, 1.1), "within noise", 1),
         ((0.5, 0.5, 0.5), "faster", 0),
         ((1.25,), "noise unknown", 1),
     ],
 )
-def test_compare_marks_and_gates_only_what_noise_cannot_explain(saved, slowdowns, change, status):
+def test_compare_marks_what_noise_cannot_explain_and_gates_any_fall(saved, slowdowns, change, status):
     files = (
         saved("old.json", (1, 1.01, 0.99), "utf-16"),
         saved("new.json", slowdowns, "utf-8-sig", driver="999"),
