@@ -12,6 +12,7 @@ from benchmarks.engine_speed import fit, headers, overhead, race
 from benchmarks.lightness import aging, monitoring, starting, streaming
 from benchmarks.load_speed import load
 from benchmarks.sweep_speed import recording, replay, sweep
+from benchmarks.tune_speed import tune
 from benchmarks.verdict_speed import gains, verdicts
 from gputop_llm.sensors.host import cpu_name, default_threads
 
@@ -24,6 +25,7 @@ GROUPS = (
     race,
     headers,
     sweep,
+    tune,
     recording,
     replay,
     load,
