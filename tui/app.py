@@ -6,14 +6,25 @@ from collections.abc import Callable
 from typing import ClassVar
 
 from textual.binding import Binding, BindingType
+from textual.theme import Theme
 
 from gputop_llm.core.display import Display
 from gputop_llm.tui.internals.app_base import AppBase
-from gputop_llm.tui.look import THEME
+from gputop_llm.tui.look import ACCENT, BACKGROUND, BAD, BAR, TEXT
 from gputop_llm.tui.panels.columns import without_braille
 from gputop_llm.tui.screens.live import LiveScreen
 
 OnNextChange = Callable[[Callable[[], object]], None]
+THEME = Theme(
+    name="gputop",
+    primary=ACCENT,
+    accent=ACCENT,
+    foreground=TEXT,
+    background=BACKGROUND,
+    surface=BACKGROUND,
+    panel=BAR,
+    error=BAD,
+)
 
 
 class GputopApp(AppBase):

@@ -5,16 +5,20 @@ beside it.
 """
 
 from collections.abc import Iterable, Sequence
+from functools import cache
+from typing import TYPE_CHECKING
 
 from rich.cells import cell_len, set_cell_size
-from rich.console import Console
 from rich.style import Style
 from rich.text import Text
-from textual.theme import Theme
 
 from gputop_llm.core.roofline.verdict import Bound, label
 from gputop_llm.core.text import one_line, printable
 
+if TYPE_CHECKING:
+    from rich.console import Console
+
+BACKGROUND, BAR = "#0d1017", "#1b2030"
 TEXT, MUTED, TRACK = "#e6e9ef", "#8f99ad", "#454d5f"
 ACCENT, GOOD, BAD = "#7aa2f7", "#4ade80", "#ff5c5c"
 WARM = "#fb923c"
@@ -27,20 +31,16 @@ COLOURS: dict[Bound | None, str] = {
     None: MUTED,
 }
 LETTERS: dict[Bound | None, str] = {"memory": "M", "compute": "C", "overhead": "O", "unknown": "?", None: "·"}
-THEME = Theme(
-    name="gputop",
-    primary=ACCENT,
-    accent=ACCENT,
-    foreground=TEXT,
-    background="#0d1017",
-    surface="#0d1017",
-    panel="#1b2030",
-    error=BAD,
-)
-_CONSOLE = Console()
 
 Spans = list[tuple[str, str | Style]]
 """A line as pieces of text and their styles: many times cheaper than a Text, for what changes every frame."""
+
+
+@cache
+def _console() -> "Console":
+    from rich.console import Console  # The first frame is drawn sooner without it.
+
+    return Console()
 
 
 def spans(line: Text | Spans) -> Spans:
@@ -50,7 +50,7 @@ def spans(line: Text | Spans) -> Spans:
         return [(line.plain, str(line.style))]
     return [
         (part.text, str(part.style or "").replace("none", ""))
-        for part in Text.assemble(line).render(_CONSOLE)
+        for part in Text.assemble(line).render(_console())
     ]
 
 
@@ -135,7 +135,7 @@ def wrap(text: str, width: int, style: str = "") -> list[Text]:
 
 
 def wrap_text(text: Text, width: int) -> list[Text]:
-    return list(text.wrap(_CONSOLE, max(1, width)))
+    return list(text.wrap(_console(), max(1, width)))
 
 
 def named_rows(rows: Sequence[tuple[str, str]], width: int, name_width: int = 11) -> list[Text]:

@@ -40,13 +40,19 @@ def show_dashboard(
     display: Display,
     only: Sequence[int] = (),
     read_only: bool = False,
+    screen_is_open: bool = False,
 ) -> Ending:
     from gputop_llm.tui.monitor.view import View
     from gputop_llm.tui.screens.dashboard import Dashboard
 
     def make_app() -> GputopApp:
         home = Dashboard(controller, first_prompt, on_fleet, View(tuple(only), display.blocks, read_only))
-        return GputopApp(home, display, controller.on_next_change)
+        app = GputopApp(home, display, controller.on_next_change)
+        if screen_is_open:
+            from gputop_llm.tui.internals.open_screen import OpenScreenDriver
+
+            app.driver_class = OpenScreenDriver
+        return app
 
     return _show(make_app)
 

@@ -12,11 +12,11 @@ from gputop_llm.core.text import one_line
 from gputop_llm.core.units import GIB, MISSING, number, whole
 from gputop_llm.reports.words.devices import gpu_name, memory_text, power_text
 from gputop_llm.tui import look
+from gputop_llm.tui.drawing import Drawing
 from gputop_llm.tui.look import ACCENT, BAD, COLOURS, MUTED, TEXT, Spans
 from gputop_llm.tui.monitor.view import Picture
 from gputop_llm.tui.panels.draw_charts import Plot, chart_lines, time_span
 from gputop_llm.tui.panels.draw_devices import bound_mark
-from gputop_llm.tui.widgets.panel import Drawing
 
 TWO_ROWS_FROM = 18
 """The height from which the charts stand two by two."""

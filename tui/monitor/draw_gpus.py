@@ -20,13 +20,13 @@ from gputop_llm.reports.words.devices import (
     sm_missing_text,
 )
 from gputop_llm.tui import look
+from gputop_llm.tui.drawing import Drawing
 from gputop_llm.tui.look import BAD, COLOURS, GOOD, LETTERS, MUTED, SELECTED, TRACK, Spans, load_colour, share
 from gputop_llm.tui.monitor.draw_processes import invitation
 from gputop_llm.tui.monitor.table import Column, fitted, heads
 from gputop_llm.tui.monitor.view import Picture, window
 from gputop_llm.tui.panels.columns import trace
 from gputop_llm.tui.panels.draw_devices import bound_mark
-from gputop_llm.tui.widgets.panel import Drawing
 
 SAMPLES_PER_MARK = 10
 PAIRED_FROM = 76

@@ -11,10 +11,10 @@ from gputop_llm.core.text import one_line
 from gputop_llm.core.units import GIB, MISSING, binary, gib, whole
 from gputop_llm.reports.words.devices import gpu_name, processes_text
 from gputop_llm.tui import look
+from gputop_llm.tui.drawing import Drawing
 from gputop_llm.tui.look import ACCENT, GOOD, MUTED, SELECTED, TEXT, Spans
 from gputop_llm.tui.monitor.table import Column, fitted, heads
 from gputop_llm.tui.monitor.view import Picture, Row, entered_row, is_descending, window
-from gputop_llm.tui.widgets.panel import Drawing
 
 _WIDE = 110
 _SHORTEST_COMMAND = 12

@@ -14,11 +14,11 @@ from gputop_llm.core.folds.state import Snapshot
 from gputop_llm.core.readings import Gpu
 from gputop_llm.core.roofline.verdict import Bound
 from gputop_llm.core.units import GIB, MISSING, gib, number, rough, whole
+from gputop_llm.tui.drawing import Drawing
 from gputop_llm.tui.look import COLOURS, MUTED, TEXT, Spans, muted
 from gputop_llm.tui.panels.bands import bands
 from gputop_llm.tui.panels.columns import filled, filled_blocks
 from gputop_llm.tui.panels.plot import paint
-from gputop_llm.tui.widgets.panel import Drawing
 
 _GUTTER = 6
 _WIDE = 30

@@ -20,8 +20,8 @@ from gputop_llm.reports.words.devices import (
     worker_text,
 )
 from gputop_llm.tui import look
+from gputop_llm.tui.drawing import Drawing
 from gputop_llm.tui.look import GOOD, MUTED, TRACK, Spans, cell, muted
-from gputop_llm.tui.widgets.panel import Drawing
 
 # Each part has a mark of its own, so the bar reads without colour.
 _PARTS = (

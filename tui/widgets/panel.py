@@ -1,8 +1,8 @@
 """A widget that shows what a pure function draws from a snapshot."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from itertools import islice, zip_longest
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, TypeVar
 
 from rich.segment import Segment
 from rich.style import Style
@@ -12,15 +12,9 @@ from textual.geometry import Region, Size
 from textual.strip import Strip
 from textual.widget import Widget
 
+from gputop_llm.tui.drawing import Drawing as Drawing
 from gputop_llm.tui.internals.painter import Painter
 from gputop_llm.tui.look import BAD, Spans, spans
-
-
-class Drawing(NamedTuple):
-    lines: Sequence[Text | Spans]
-    title: Text | str = ""
-    subtitle: Text | str = ""
-
 
 Shown = TypeVar("Shown")
 Draw = Callable[[Shown, int, int], Drawing]
