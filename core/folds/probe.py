@@ -7,7 +7,7 @@ from gputop_llm.core.events import ProbeStep
 from gputop_llm.core.folds.conditions import is_starved
 from gputop_llm.core.folds.run import Run
 from gputop_llm.core.model import ModelInfo, StepProbe
-from gputop_llm.core.roofline.evidence import BEND, SECOND_TOKEN_FULL_PRICE, SECOND_TOKEN_TIE, best_verdict
+from gputop_llm.core.roofline.evidence import BEND, SECOND_TOKEN_TIE, best_verdict, full_price, probe_can_tell
 from gputop_llm.core.roofline.verdict import Experiment, Roofline
 
 _PLAUSIBLE_S = (1e-9, 1e9)
@@ -19,6 +19,8 @@ class ProbeCurve(Struct, frozen=True):
     bend: float | None
     """The step size that takes twice a single token's time; None if none did."""
     predicted_bend: float | None
+    two_reads: float = 1
+    """What two tokens read, over what one does."""
 
     @property
     def second_token_cost(self) -> float:
@@ -27,11 +29,12 @@ class ProbeCurve(Struct, frozen=True):
 
     @property
     def is_flat(self) -> bool:
-        return self.second_token_cost < SECOND_TOKEN_FULL_PRICE
+        return self.second_token_cost < full_price(self.two_reads)
 
     @property
     def is_tie(self) -> bool:
-        return abs(self.second_token_cost - SECOND_TOKEN_FULL_PRICE) < SECOND_TOKEN_TIE
+        is_close = abs(self.second_token_cost - full_price(self.two_reads)) < SECOND_TOKEN_TIE
+        return is_close or not probe_can_tell(self.two_reads)
 
 
 def _bend(curve: list[tuple[int, float]]) -> float | None:
@@ -56,7 +59,7 @@ def probe_curve(steps: tuple[ProbeStep, ...], model: ModelInfo) -> ProbeCurve | 
 
     ideal = [(2**power, seconds) for power in range(14) if (seconds := least(2**power))]
     table = tuple((tokens, seconds, least(tokens)) for tokens, seconds in curve)
-    return ProbeCurve(table, _bend(curve), _bend(ideal) if ideal else None)
+    return ProbeCurve(table, _bend(curve), _bend(ideal) if ideal else None, roofline.reads(2))
 
 
 def with_probe(model: ModelInfo, steps: list[ProbeStep]) -> ModelInfo:
@@ -75,7 +78,9 @@ def judged_again(run: Run, model: ModelInfo) -> Run:
     phase, seen = run.decode, run.decode.conditions
     if model.probe is None or phase.demand is None or not phase.seconds:
         return run
-    demand = replace(phase.demand, experiment=Experiment(model.probe, phase.tokens, 1))
+    roofline = Roofline(model)
+    experiment = Experiment(model.probe, phase.tokens, 1, roofline.reads(2), roofline.reads(4))
+    demand = replace(phase.demand, experiment=experiment)
     verdict = best_verdict(demand, phase.seconds, seen.counters, seen.hint)
     return replace(run, model=model, decode=replace(phase, demand=demand, verdict=verdict))
 

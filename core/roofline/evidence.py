@@ -14,6 +14,16 @@ BEND = 2.0
 _SLOWEST_ATTENTION = 8
 
 
+def full_price(two_reads: float) -> float:
+    """The cost of two tokens from which arithmetic binds, if they read that many times one token's bytes."""
+    return SECOND_TOKEN_FULL_PRICE + (two_reads - 1) * (2 - SECOND_TOKEN_FULL_PRICE)
+
+
+def probe_can_tell(two_reads: float) -> bool:
+    """Not if a step that waits for memory would come as close to the full price as a tie is wide."""
+    return full_price(two_reads) - two_reads >= 2 * SECOND_TOKEN_TIE
+
+
 def context_share(demand: Demand, seconds: float) -> float:
     """The share of a decode's time that its context costs: what the probe's empty context did not."""
     counted = demand.work.kv_bytes / demand.work.bytes if demand.work.bytes else 0
@@ -27,11 +37,12 @@ def context_share(demand: Demand, seconds: float) -> float:
 def _from_probe(demand: Demand, seconds: float, counted: Verdict) -> Verdict | None:
     """None where the probe's steps are too unlike the phase's."""
     experiment = demand.experiment
-    if experiment is None or context_share(demand, seconds) > 0.5:
+    if experiment is None or context_share(demand, seconds) > 0.5 or not probe_can_tell(experiment.two_reads):
         return None
     probe = experiment.probe
-    excess = probe.two_s / probe.one_s - SECOND_TOKEN_FULL_PRICE
-    has_doubled = experiment.streams >= 4 and (probe.four_s or 0) >= BEND * probe.one_s
+    excess = probe.two_s / probe.one_s - full_price(experiment.two_reads)
+    bend = BEND + (experiment.four_reads - 1) * (4 - BEND) / 3
+    has_doubled = experiment.streams >= 4 and (probe.four_s or 0) >= bend * probe.one_s
     waits_for: Bound = "memory" if (counted.memory_fraction or 0) >= NEAR_MEMORY else "overhead"
     if excess >= SECOND_TOKEN_TIE or has_doubled:
         verdict = replace(counted, bound="compute", tie=None)

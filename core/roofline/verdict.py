@@ -33,6 +33,9 @@ class Experiment(Struct, frozen=True):
     probe: StepProbe
     steps: int
     streams: int
+    two_reads: float = 1
+    four_reads: float = 1
+    """What two and four tokens read, over what one does. Only routed experts make that more than 1."""
 
 
 class Demand(Struct, frozen=True):
@@ -189,7 +192,22 @@ class Roofline:
         demand = self._demand(lambda part: part.decode(context, steps, batch, positions))
         if demand is None or self._model.probe is None:
             return demand
-        return replace(demand, experiment=Experiment(self._model.probe, steps, batch))
+        experiment = Experiment(self._model.probe, steps, batch, self.reads(2), self.reads(4))
+        return replace(demand, experiment=experiment)
+
+    def reads(self, tokens: int) -> float:
+        """The reading time of a pass over that many tokens, in units of one token's."""
+        if self._model.shape is None or self._model.shape.expert_share >= 1:
+            return 1
+        one, several = self._empty_pass(1), self._empty_pass(tokens)
+        if one is None or several is None or not one.work.bytes:
+            return 1
+        if one.memory_s and several.memory_s:
+            return several.memory_s / one.memory_s
+        return several.work.bytes / one.work.bytes
+
+    def _empty_pass(self, tokens: int) -> Demand | None:
+        return self._demand(lambda part: part.decode(0, positions=tokens))
 
     def prefill(self, tokens: int, cached: int = 0, batch: int = 1) -> Demand | None:
         chunk, logits = self._model.prefill_chunk, self._model.prefill_has_logits

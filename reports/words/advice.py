@@ -49,7 +49,17 @@ def _cpu_layers(run: Run, phase: Phase) -> Cause | None:
     if phase.name == "decode" and phase.demand and phase.demand.memory_s and gpu_roof:
         gain = _times(gain_at_roofs(run, phase, phase.demand.work.bytes / gpu_roof, None))
     help_ = f"give {gain}" if gain else "help"
-    return Cause("cpu_layers", f"{in_ram}: fitting all on the GPU would {help_}.{binding_side(run, phase)}")
+    more = _experts_instead(model) or binding_side(run, phase)
+    return Cause("cpu_layers", f"{in_ram}: fitting all on the GPU would {help_}.{more}")
+
+
+def _experts_instead(model: ModelInfo) -> str:
+    """A step reads few of a layer's experts and all of the rest, so experts cost least in RAM."""
+    layers = model.shape.layers if model.shape and not model.server else ()
+    in_ram = [layer for place in model.placements if place.device == CPU for layer in place.layers]
+    if not layers or not any(layers[index].routed.bytes for index in in_ram):
+        return ""
+    return " Or keep only experts in RAM, with --cpu-moe; `tune` finds how many."
 
 
 def _throttle(phase: Phase) -> Cause | None:
@@ -196,7 +206,8 @@ def _decode_helps(run: Run) -> tuple[str | None, str | None]:
 
 
 def _either(*helps: str | None) -> str:
-    return " or ".join(filter(None, helps))
+    named = list(filter(None, helps))
+    return " or ".join(filter(None, (", ".join(named[:-1]), *named[-1:])))
 
 
 def _decode_remedy(run: Run, demand: Demand) -> str:

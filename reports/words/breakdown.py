@@ -91,6 +91,8 @@ def method_note(run: Run, result: Breakdown) -> str:
         sentences.append("That is far apart, so the split is rough.")
     if result.scaled:
         sentences.append("~ marks shares of the plain step.")
+    if any((part.roof_fraction or 0) > 1 for part in result.parts):
+        sentences.append("A part above its roof stays in a cache, or the roof is low.")
     if run.speculation:
         sentences.append("These steps had no drafts.")
     return " ".join(sentences)

@@ -1,10 +1,12 @@
 """A run's verdicts as arithmetic that a reader can check by hand."""
 
+from msgspec.structs import replace
+
 from gputop_llm.core.folds.gains import time_in_context
 from gputop_llm.core.folds.run import Phase, Run
 from gputop_llm.core.model import ModelInfo, Rates, RoofConditions
-from gputop_llm.core.roofline.evidence import SECOND_TOKEN_FULL_PRICE
-from gputop_llm.core.roofline.verdict import NEAR_COMPUTE, NEAR_MEMORY, TIE, Demand, Verdict, label
+from gputop_llm.core.roofline.evidence import full_price
+from gputop_llm.core.roofline.verdict import NEAR_COMPUTE, NEAR_MEMORY, TIE, Demand, Roofline, Verdict, label
 from gputop_llm.core.units import counted, decimal, duration, number, percent
 from gputop_llm.reports.words.advice import above_roof, causes, remedy
 from gputop_llm.reports.words.speculation import speculation_line
@@ -79,7 +81,7 @@ def probe_line(phase: Phase) -> str | None:
 
 
 def _probe_rows(run: Run, phase: Phase) -> list[tuple[str, str]]:
-    probe, share = run.model.probe, time_in_context(run, phase)
+    probe, share = run.model.probe, time_in_context(replace(run, step_times=None), phase)
     rows = [
         probe_line(phase),
         probe and share is not None and f"{duration(probe.one_s)} a step with no context, which adds "
@@ -224,6 +226,6 @@ def explain(run: Run) -> list[Section]:
         ("~", "marks a gain estimated from the probe or the roofs, not measured."),
     ]
     if run.decode.verdict.evidence == "probe":
-        price = f"{SECOND_TOKEN_FULL_PRICE}x one"
+        price = f"{full_price(Roofline(run.model).reads(2)):.3g}x one"
         reading.append(("probe", f"It outranks the fractions: if two tokens take {price}, arithmetic binds."))
     return [_phase(run, run.decode), _phase(run, run.prefill), _roofs(run.model), ("Reading this", reading)]
