@@ -130,6 +130,7 @@ MODULES = {
 """For a module that is gone: the one that has its names, but for those below."""
 
 NAMES = {
+    "tui.look": {"THEME": "tui.app"},
     "cli.bench": {"print_bench": "old_imports.printing"},
     "cli.bench_plan": {
         "add_sweep_options": "old_imports.arguments",
