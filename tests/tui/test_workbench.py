@@ -13,7 +13,8 @@ from gputop_llm.core import events as ev
 from gputop_llm.core.errors import BadInput
 from gputop_llm.core.prompt_count import PromptCount
 from gputop_llm.reports.ascii import to_ascii
-from gputop_llm.requests.adjusting import GENERATION, LOADING
+from gputop_llm.requests.adjusting import GENERATION, LOADING, as_texts
+from gputop_llm.requests.run import DashboardRequest
 from gputop_llm.tui.panels.bands import bands
 from gputop_llm.tui.widgets.panel import Panel
 from gputop_llm.tui.widgets.prompt_rows import PromptView, prompt_rows
@@ -68,6 +69,22 @@ def test_the_cursor_is_always_in_sight_and_on_its_character(before, after, width
     assert [text for row in rows for text, style in row if style == "reverse"] == ["X"]
     assert len(rows) <= 3 and all(cell_len(plain(row)) <= width for row in rows)
     assert plain(rows[-1]).endswith("~12 tok" + "ens" * (width >= 58))
+
+
+@pytest.mark.parametrize("keys", [["ctrl+d"], ["a", "ctrl+j", "b", "ctrl+t"]], ids=["pair", "settings"])
+def test_looks(snap_compare, keys):
+    scene, request = Scene(model()), DashboardRequest()
+    scene.run(300, 100)
+    scene.run(300, 120)
+    scene.settings = lambda: as_texts(request, request.load())
+
+    async def settle(pilot):
+        await pilot.press(*keys[:-1])
+        await screen_text(pilot)
+        await pilot.press(keys[-1])
+        await screen_text(pilot)
+
+    assert snap_compare(dashboard(scene), run_before=settle)
 
 
 async def test_several_lines_their_count_and_stored_history():
