@@ -47,6 +47,7 @@ async def until(pilot, wanted):
         ([PREFILL, ("decode", "unknown"), *[DECODE] * 4], "p├dec┤"),
         ([PREFILL] * 3 + [DECODE] * 3 + [IDLE] * 8, "pre├─┤decode  "),
         ([IDLE] * 4 + [PREFILL] + [DECODE] * 2 + [IDLE] * 4, " pre│├┤dec "),
+        ([PREFILL] + [DECODE] * 3, "p├d┤"),
         ([(None, "overhead")] * 12, "├ overhead ┤"),
     ],
 )
@@ -79,6 +80,7 @@ def test_looks(snap_compare, keys):
     scene.settings = lambda: as_texts(request, request.load())
 
     async def settle(pilot):
+        await screen_text(pilot)
         await pilot.press(*keys[:-1])
         await screen_text(pilot)
         await pilot.press(keys[-1])

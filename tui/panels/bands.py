@@ -27,14 +27,15 @@ def _bracket(width: int, label: str = "") -> str:
     return f"├{label.ljust(width - 2, '─')}┤" if width > 1 else "│"
 
 
-def _span(labels: list[str], width: int) -> str:
+def _span(labels: list[str], width: int, after_letter: bool) -> str:
     """The longest label that fits. Around a short one, the ends give way first."""
+    edge = "├" if after_letter else ""
     for label in labels[:-1]:
         if len(label) + 2 <= width:
             return _bracket(width, f" {label} " if len(label) + 4 <= width else label)
-        if label.isalpha() and len(label) <= width:
-            return label.ljust(width, "┤")
-    return labels[-1].ljust(width, "─")
+        if label.isalpha() and len(edge + label) <= width:
+            return (edge + label).ljust(width, "┤")
+    return (edge + labels[-1]).ljust(width, "┤") if width > 1 else labels[-1]
 
 
 def _settled(marks: Sequence[Mark]) -> list[Mark]:
@@ -60,7 +61,7 @@ def bands(marks: Sequence[Mark]) -> Spans:
         if mark == _IDLE:
             continue
         labels = _labels(*mark)
-        texts[at] = _span(labels, width)
+        texts[at] = _span(labels, width, at > 0 and texts[at - 1][-1:].isalpha())
         too_long = [label for label in labels if label.isalpha() and len(label) > width]
         for word, side in product(too_long, (-1, 1)):
             if has_room(at + side, word):
