@@ -115,6 +115,28 @@ async def test_a_refused_prompt_and_a_refused_setting_are_not_lost():
         assert "> z " in await screen_text(pilot)
 
 
+@pytest.mark.slow
+async def test_each_dialog_works_at_40x12_and_survives_less():
+    scene, request = Scene(model(name=HOSTILE)), DashboardRequest(system=HOSTILE)
+    scene.run(20, prompt="one")
+    scene.run(20, prompt=HOSTILE)
+    scene.settings = lambda: as_texts(request, request.load())
+    async with dashboard(scene).run_test(size=(40, 12)) as pilot:
+        await pilot.press("a", "ctrl+j", "b")
+        assert "f1 help" in (await screen_text(pilot)).splitlines()[-1]
+        for key, wanted in (
+            ("ctrl+t", "Enter applies"),
+            ("ctrl+y", "Save the figures"),
+            ("ctrl+d", "[/bold]"),
+        ):
+            await pilot.press(key)
+            await until(pilot, wanted)
+            for size in ((8, 3), (40, 12)):
+                await pilot.resize_terminal(*size)
+                await screen_text(pilot)
+            await pilot.press("escape")
+
+
 async def test_f10_takes_a_breakdown():
     scene = Scene(model())
     async with dashboard(scene).run_test() as pilot:
