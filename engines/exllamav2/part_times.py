@@ -67,7 +67,7 @@ class _Stopwatch:
 
     def _mark(self, part: PartName | None) -> None:
         pool = self._pools[self._device]
-        event = pool.pop() if pool else torch.cuda.Event(enable_timing=True)  # type: ignore[no-untyped-call]
+        event = pool.pop() if pool else torch.cuda.Event(enable_timing=True)
         # The library has its own stream on each device; an event on another would time nothing.
         event.record(self._generator.model.get_device_context(self._device).stream)
         self._marks.append((event, self._device, part))

@@ -165,7 +165,8 @@ class _Stopwatch:
         return next(self._answers, False)
 
     def learn_graph(self, steps: _Steps, info: ModelInfo) -> Merged:
-        self._nodes = nodes = []
+        nodes: list[Node] = []
+        self._nodes = nodes
         steps.take()
         self._nodes = None
         found = node_parts(nodes, info.shape)

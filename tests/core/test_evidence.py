@@ -83,7 +83,7 @@ def test_a_probe_of_an_empty_context_does_not_judge_a_long_one():
 def test_gains_come_from_the_probe():
     run = run_of(on_cpu(FLAT))
     assert (fewer_bits_gain(run, run.decode), batch_gain(run)) == pytest.approx((2, 2.5), rel=0.01)
-    assert "Q4_0 weights (~2.0x) or a batch of 4 (~2.5x in total)" in advice(run, run.decode)
+    assert "Q4_0 weights (~2.0x), --draft or a batch of 4 (~2.5x in total)" in advice(run, run.decode)
     run = run_of(on_cpu(STEEP))
     assert "~" not in advice(run, run.decode)
 
@@ -193,3 +193,33 @@ def test_a_starved_cpu_names_the_true_cause(threads, host, core_wait, expected):
 def test_contention_is_seen_in_a_run_too_brief_for_the_sensors():
     run = run_of(on_cpu(), 50, 0.6, count=3)
     assert advice(run, run.decode).startswith("Other work left the model 40% of its CPU time")
+
+
+def with_experts(share, probe):
+    """Four fifths of a layer's bytes, in a step, are routed experts."""
+    info = on_cpu(probe)
+    layers = tuple(
+        replace(layer, routed=replace(layer.dense, bytes=round(4 * layer.dense.bytes / share)))
+        for layer in info.shape.layers
+    )
+    return replace(info, shape=replace(info.shape, layers=layers, expert_share=share))
+
+
+def test_a_second_token_that_reads_other_experts_is_not_taken_for_arithmetic():
+    def verdict(share, two_s):
+        return run_of(with_experts(share, StepProbe(1, two_s)), tok_s=1).decode.verdict
+
+    assert Roofline(with_experts(0.25, FLAT)).reads(2) == pytest.approx(1.59, abs=0.01)
+    assert (verdict(0.25, 1.75).bound, verdict(0.25, 1.75).tie) == ("memory", None)
+    assert verdict(0.25, 1.95).tie == ("memory", "compute")
+    assert (verdict(0.25, 2.05).bound, verdict(0.25, 2.05).evidence) == ("compute", "probe")
+    assert (verdict(0.01, 2.05).bound, verdict(0.01, 2.05).evidence) == ("memory", "counted")
+
+
+def test_whole_layers_of_experts_in_ram_are_pointed_to_cpu_moe():
+    info = with_experts(0.25, None)
+    in_ram = replace(info.placements[0], layers=tuple(range(8)), head=False)
+    placements = (in_ram, replace(model().placements[0], layers=tuple(range(8, 32))))
+    for shape, is_advised in ((info.shape, True), (on_cpu().shape, False)):
+        run = run_of(replace(info, shape=shape, placements=placements))
+        assert ("--cpu-moe" in advice(run, run.decode)) == is_advised

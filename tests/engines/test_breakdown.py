@@ -17,6 +17,7 @@ from gputop_llm.engines.llamacpp.graph_parts import Node, node_parts
 from gputop_llm.engines.local import breakdown
 from gputop_llm.engines.local.loading import load_model
 from tests.engine_process import nothing
+from tests.standins.servers import Server
 from tests.support import GREEDY, cli
 from tests.tiny_ggufs import KINDS, WIDE, WIDTH, write_gguf
 
@@ -164,3 +165,12 @@ def test_a_run_gives_the_same_text_and_bytes_that_add_up_and_replays(tmp_path):
     assert "F experts" in str(result) and "Furthest from its roof" in str(result)
     replayed = json.loads(cli("replay", recording, "--json").stdout)
     assert replayed["breakdown"] == result.to_dict()["breakdown"]
+
+
+def test_a_server_says_why_it_has_none_and_the_run_stands():
+    with Server("openai") as server:
+        result = gputop_llm.run(
+            server.address, "one two", max_tokens=5, breakdown=True, measure_roofs="never"
+        )
+    assert result.text and result.breakdown.parts == []
+    assert result.breakdown.missing.startswith("A server hides") and "A server hides" in str(result)
