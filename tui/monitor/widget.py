@@ -88,7 +88,8 @@ class Monitor(Widget, can_focus=True):
         return shown
 
     def _arrange(self, shown: Picture) -> None:
-        width, height = self.size
+        # Before the first layout, it is all but the header and the key bar. That saves a frame that jumps.
+        width, height = self.size or (self.app.size.width, self.app.size.height - 2)
         if not width:
             return
         is_boxed = self.screen.has_class("roomy")
