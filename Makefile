@@ -5,7 +5,7 @@ BIN := .venv/bin
 PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))))
 
-.PHONY: base run demo test test-slow lint check format bench dev gpu-kit gpu-check test-servers test-vllm test-install test-no-toolkit
+.PHONY: base run demo test test-slow lint check format bench dev gpu-kit gpu-check test-servers test-vllm test-browser test-install test-no-toolkit
 
 # The base is installed without bytecode, so the first start has to be able to save it.
 run demo: export PYTHONDONTWRITEBYTECODE :=
@@ -20,7 +20,7 @@ base:
 	@$(PYTHON) scripts/install.py base
 
 test: dev ## Run the quick tests; they need no GPU
-	$(PYTEST) -m "not slow and not servers and not vllm" $(ARGS)
+	$(PYTEST) -m "not slow and not servers and not vllm and not browser" $(ARGS)
 
 test-slow: dev ## Run the tests that take seconds each: real models, torch, whole installations
 	$(PYTEST) -m "slow and not servers and not vllm" $(ARGS)
@@ -30,6 +30,9 @@ test-servers: dev .servers/llama.cpp .servers/ollama .servers/prometheus ## Test
 
 test-vllm: dev .servers/vllm ## Test against vLLM's real scheduler, API and metrics; needs no GPU
 	$(BIN)/pytest -m vllm $(ARGS)
+
+test-browser: dev ## Open the exported pages in Chromium, which must be on PATH
+	$(BIN)/pytest -m browser $(ARGS)
 
 # vLLM and xgrammar come without their dependencies, most of which are CUDA libraries.
 .servers/vllm:

@@ -3,8 +3,9 @@
 import argparse
 
 from gputop_llm.calls.compare import compare, read_ratio
-from gputop_llm.cli.output import EXIT_FAILED, print_result
+from gputop_llm.cli.output import EXIT_FAILED, print_outcome
 from gputop_llm.cli.parser import Parser, add_json, argument_type
+from gputop_llm.requests.exports import EXPORT
 
 _EPILOG = """\
 Each file is the JSON or the recording of a bench, a run or a race.
@@ -26,11 +27,13 @@ def arguments() -> Parser:
         metavar="RATIO",
         help="exit with 1 if NEW / OLD is below this, even inconclusively, or if a cell fails now",
     )
+    parser.add_argument("--export", action="append", default=[], metavar="FILE", help=EXPORT.help)
     add_json(parser)
     return parser
 
 
 def main(args: argparse.Namespace) -> int:
-    result = compare(args.old, args.new, fail_below=args.fail_below)
-    print_result(result, args.json)
+    result = print_outcome(
+        lambda: compare(args.old, args.new, fail_below=args.fail_below, export=args.export), args.json
+    )
     return EXIT_FAILED if result.passed is False else 0

@@ -20,7 +20,7 @@ from gputop_llm.reports.words.bench import setting_text
 _MARKS = {"faster": "FASTER", "slower": "SLOWER", "failed": "FAILED"}
 
 
-def _row(difference: Difference) -> list[str]:
+def difference_row(difference: Difference) -> list[str]:
     return [
         one_line(difference.cell),
         number(difference.old_tok_s),
@@ -31,7 +31,7 @@ def _row(difference: Difference) -> list[str]:
     ]
 
 
-def _notes(old: Result, new: Result, found: list[Difference]) -> list[str]:
+def result_notes(old: Result, new: Result, found: list[Difference]) -> list[str]:
     notes = []
     if any(difference.change == "noise unknown" for difference in found):
         notes.append(
@@ -66,7 +66,7 @@ def _what_would_decide(result: Gate) -> str:
     return f"Not even {MOST_REPEATS:,} repeats would decide: stop other work, or move --fail-below."
 
 
-def _gate_lines(result: Gate, least: float) -> list[str]:
+def gate_lines(result: Gate, least: float) -> list[str]:
     below = f"below {least:g} of OLD"
     if result.outcome == "passed":
         return [f"PASS: nothing is {below}."]
@@ -90,7 +90,7 @@ def compare_json(old: Result, new: Result, least: float | None) -> Json:
         "setup_changes": {
             name: {"old": was, "new": now} for name, (was, now) in setup_changes(old, new).items()
         },
-        "notes": _notes(old, new, found),
+        "notes": result_notes(old, new, found),
         "passed": result.outcome == "passed" if result else None,
         "outcome": result.outcome if result else None,
         "repeats_needed": result.repeats_needed if result else None,
@@ -101,13 +101,13 @@ def compare_text(old: Result, new: Result, least: float | None) -> str:
     found, lines = differences(old, new), []
     for phase in ("decode", "prefill"):
         header = [f"{phase}, tok/s", "OLD", "NEW", "ratio", "noise", ""]
-        lines += [*aligned([header, *(_row(each) for each in found if each.phase == phase)]), ""]
+        lines += [*aligned([header, *(difference_row(each) for each in found if each.phase == phase)]), ""]
     changes = [
         [one_line(name), one_line(setting_text(was)), one_line(setting_text(now))]
         for name, (was, now) in setup_changes(old, new).items()
     ]
     lines += aligned([["set-up", "OLD", "NEW"], *changes], 3) if changes else ["The set-up is the same."]
-    lines += map(one_line, _notes(old, new, found))
+    lines += map(one_line, result_notes(old, new, found))
     if least:
-        lines += _gate_lines(gate(old, new, least), least)
+        lines += gate_lines(gate(old, new, least), least)
     return "\n".join(lines).rstrip()

@@ -297,7 +297,9 @@ class Recorded(Request):
     record: Annotated[
         FileName | None, Flag(file_name, "FILE", "write every event to a new file, for `replay`")
     ] = None
-    no_text: Annotated[bool, Flag(switch, None, "keep no prompt or output in recordings or history")] = False
+    no_text: Annotated[
+        bool, Flag(switch, None, "keep no prompt or output in recordings, pages or history")
+    ] = False
     on_event: Callable[[Event], object] | None = None
     """Called on the caller's thread with each event that a recording would hold."""
 

@@ -9,11 +9,13 @@ from gputop_llm.requests.common import (
     MODEL,
     PROMPT,
     FileName,
+    FileNames,
     Generation,
     LoadingOneModel,
     Prompting,
     Recorded,
 )
+from gputop_llm.requests.exports import EXPORT
 from gputop_llm.requests.gpus import gpu_numbers
 from gputop_llm.requests.values import switch, within
 
@@ -26,6 +28,7 @@ class RunRequest(Prompting, Recorded, LoadingOneModel, Generation):
     explain: Annotated[bool, Flag(switch, None, "show the arithmetic behind each verdict")] = False
     probe: Annotated[bool, Flag(switch, None, "test the decode verdict by experiment")] = False
     breakdown: Annotated[bool, Flag(switch, None, "show where a token's time goes, after the run")] = False
+    export: Annotated[FileNames, EXPORT] = ()
     on_text: Callable[[str], object] | None = None
     """Called on the caller's thread with each piece of the answer, as it comes."""
 
