@@ -5,14 +5,15 @@ Recordings store these, so a name, a field or a default never changes; a new fie
 
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta
 
 from gputop_llm.core.commands import Load
 from gputop_llm.core.fleet import FleetGpu
 from gputop_llm.core.model import ModelInfo
 from gputop_llm.core.quality import Quality, TokenDiff
 from gputop_llm.core.ram_layout import RamLayout
-from gputop_llm.core.readings import Gpu, Host
+from gputop_llm.core.sample import Sample as Sample
+from gputop_llm.core.sample import Stamped as Stamped
 from gputop_llm.core.speculation import Speculation
 from gputop_llm.core.step_times import StepTimes
 from gputop_llm.core.sweep import Cell, Count, Limits
@@ -23,10 +24,6 @@ from gputop_llm.core.units import out_of, percent
 Rate = Annotated[float, Meta(ge=0, le=1e19)]
 Bytes = Annotated[int, Meta(ge=0, le=2**60)]
 FinishReason = Literal["length", "stop", "cancelled", "error"]
-
-
-class Stamped(Struct, frozen=True, tag=True, omit_defaults=True):
-    t: float
 
 
 class LoadStarted(Stamped, frozen=True):
@@ -379,12 +376,6 @@ class Ended(Stamped, frozen=True):
     """The last event of a whole recording."""
 
     interrupted: bool = False
-
-
-class Sample(Stamped, frozen=True):
-    gpus: tuple[Gpu, ...]
-    host: Host
-    no_gpu_reason: str | None = None
 
 
 Event = (

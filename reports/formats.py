@@ -1,7 +1,6 @@
 """Laying text out as JSON, aligned columns, Markdown and CSV, with outside text kept inert."""
 
 import io
-import json
 import re
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
@@ -20,6 +19,8 @@ _FORMULA = r"(^|;)(?=[\s\"]*[=+\-@\uff1d\uff0b\uff0d\uff20])"
 
 
 def json_text(fields: Mapping[str, object]) -> str:
+    import json  # A table of the GPUs comes sooner without it.
+
     # ASCII only: no control character of a model's reaches a terminal unescaped.
     return json.dumps({"schema": SCHEMA, **fields}, indent=2, allow_nan=False).replace("\x7f", "\\u007f")
 

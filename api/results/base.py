@@ -1,7 +1,6 @@
 """A result is a typed view of its command's JSON, so the two cannot differ."""
 
 import inspect
-import json
 from collections.abc import Callable, Mapping
 from functools import cache
 from types import UnionType
@@ -39,6 +38,8 @@ class Record:
         self._fields = fields if callable(fields) else lambda: fields
 
     def to_dict(self) -> dict[str, Any]:
+        import json
+
         plain: dict[str, Any] = json.loads(json.dumps(self._fields()))
         return plain
 
@@ -72,6 +73,8 @@ class Result(Record):
         self._text = text
 
     def to_dict(self) -> dict[str, Any]:
+        import json
+
         plain: dict[str, Any] = json.loads(json_text(self._fields()))
         return plain
 
