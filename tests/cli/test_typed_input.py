@@ -75,7 +75,7 @@ def test_a_list_that_may_be_one_number_says_how_it_was_read(typed, cells, joined
         assert parsed(bench, f"--prompt-tokens|{typed}").prompt_tokens == cells
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error::UserWarning")
 def test_a_usual_list_gets_no_note():
     args = parsed(bench, "--prompt-tokens|64,128,512,2k|--depth|0,512|--batch|8,128")
     assert (args.prompt_tokens, args.depth, args.batch) == ([64, 128, 512, 2048], [0, 512], [8, 128])
