@@ -4,11 +4,12 @@ import time
 from collections.abc import Callable
 from functools import partial
 
+from gputop_llm.calls.export_files import PAGE, bench_export
 from gputop_llm.calls.outcome import EventQueue, as_problem, conclude, see_through
 from gputop_llm.core import events as ev
 from gputop_llm.core.errors import BadInput
 from gputop_llm.core.folds.bench import BenchSnapshot
-from gputop_llm.reports.bench import SUFFIXES, bench_file, bench_json, bench_text
+from gputop_llm.reports.bench import SUFFIXES, bench_json, bench_text
 from gputop_llm.reports.words.bench_check import check_text
 from gputop_llm.requests.base import takes
 from gputop_llm.requests.bench import BenchRequest, plan_bench
@@ -39,7 +40,7 @@ def perform_bench(
     if request.check and request.max_ttft is None and request.min_tok_s is None:
         raise BadInput("--check has no limit to check. Add --min-tok-s, --max-ttft or both.")
     plan = plan_bench(request, request.load(request.model))
-    paths, key = export_paths(name_list(request.export), SUFFIXES), request.api_key()
+    paths, key = export_paths(name_list(request.export), (*SUFFIXES, PAGE)), request.api_key()
     events = EventQueue(call_back)
     with request.recorder("bench", saves=screen is not None) as recorder:
         with BenchSession(
@@ -49,7 +50,7 @@ def perform_bench(
             interrupted, failure = see_through(session.start, follow)
         snapshot = session.snapshot()
         recorder.add(ev.Ended(time.monotonic(), snapshot.stopped))
-    unsaved = write_exports(paths, partial(bench_file, snapshot)) if snapshot.rows else None
+    unsaved = write_exports(paths, partial(bench_export, snapshot)) if snapshot.rows else None
     failure = failure or as_problem(snapshot.failure or session.crash)
     return conclude(
         bench_result(snapshot, request.check),

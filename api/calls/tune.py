@@ -4,10 +4,11 @@ import time
 from collections.abc import Callable
 from functools import partial
 
+from gputop_llm.calls.export_files import PAGE, tune_export
 from gputop_llm.calls.outcome import EventQueue, as_problem, conclude, see_through
 from gputop_llm.core import events as ev
 from gputop_llm.core.folds.tune import TuneSnapshot
-from gputop_llm.reports.tune import SUFFIXES, tune_file, tune_json, tune_text
+from gputop_llm.reports.tune import SUFFIXES, tune_json, tune_text
 from gputop_llm.requests.base import takes
 from gputop_llm.requests.common import name_list
 from gputop_llm.requests.tune import TuneRequest, plan_tune
@@ -29,7 +30,7 @@ def perform_tune(
         if on_progress:
             on_progress(session.snapshot())
 
-    plan, paths = plan_tune(request), export_paths(name_list(request.export), SUFFIXES)
+    plan, paths = plan_tune(request), export_paths(name_list(request.export), (*SUFFIXES, PAGE))
     events = EventQueue(call_back)
     with request.recorder("tune", saves=screen is not None) as recorder:
         with TuneSession(plan, None if screen else events.put, recorder) as session:
@@ -37,7 +38,7 @@ def perform_tune(
             interrupted, failure = see_through(session.start, follow)
         snapshot = session.snapshot()
         recorder.add(ev.Ended(time.monotonic(), snapshot.stopped))
-    unsaved = None if snapshot.best is None else write_exports(paths, partial(tune_file, snapshot))
+    unsaved = None if snapshot.best is None else write_exports(paths, partial(tune_export, snapshot))
     failure = failure or as_problem(snapshot.failure or session.crash)
     result = TuneResult(tune_json(snapshot), partial(tune_text, snapshot))
     return conclude(result, failure, interrupted or snapshot.stopped, unsaved, recorder.failure)

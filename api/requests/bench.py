@@ -95,7 +95,7 @@ class Sweep(Request):
 
 @dataclass(kw_only=True)
 class BenchRequest(Sweep, Recorded, LoadingOneModel):
-    export: Annotated[FileNames, export_flag(SUFFIXES)] = ()
+    export: Annotated[FileNames, export_flag((*SUFFIXES, ".html"))] = ()
     check: Annotated[
         bool, Flag(switch, None, "exit with 1 unless every cell meets --max-ttft and --min-tok-s", _SWEEP)
     ] = False

@@ -77,7 +77,7 @@ class _Job(Request):
 
 @dataclass(kw_only=True)
 class TuneRequest(_Job, Prompting, Recorded, LoadingOneModel):
-    export: Annotated[FileNames, export_flag(SUFFIXES)] = ()
+    export: Annotated[FileNames, export_flag((*SUFFIXES, ".html"))] = ()
 
 
 def _goal(request: TuneRequest, own_prompt: bool) -> Goal:

@@ -118,8 +118,10 @@ def conclusion(tune: TuneSnapshot) -> list[str]:
         lost = changes(tune.contenders[tune.leader].load, start.load)
         return [*lines, f"Keep these settings, at {speed}: measured afresh, {lost} showed no sure gain."]
     if best is start:
-        opening = "Nothing so far beats" if tune.running or tune.stopped else "Nothing that was tried beats"
-        return [*lines, f"{opening} these settings, at {speed}."]
+        is_open = tune.running or tune.stopped or any(c.outcome == "no_time" for c in tune.contenders)
+        opening = "Nothing is yet shown to beat" if is_open else "Nothing that was tried beats"
+        more = ["A longer --budget would decide the rest."] if is_open and not tune.running else []
+        return [*lines, f"{opening} these settings, at {speed}.", *more]
     flags, phase = changes(best.load, start.load), tune.proven_phase
     if phase is None or tune.running:
         return [*lines, f"Best so far: {flags}, at {speed}. No gain is quoted until it is measured afresh."]

@@ -24,11 +24,10 @@ def header(tune: TuneSnapshot, width: int, height: int) -> Drawing:
 def progress(tune: TuneSnapshot, width: int, height: int) -> Drawing:
     if not tune.running:
         return Drawing([])
-    share = (
-        min(1, tune.spent_s / tune.goal.budget_s) if tune.cell else tune.progress and tune.progress.fraction
-    )
+    loaded = tune.progress.fraction if tune.progress else None
+    share = min(1, tune.spent_s / tune.goal.budget_s) if tune.cell else loaded
     right = Text.assemble(look.bar(share, width // 6, look.GOOD), f" {words.time_left(tune)}")
-    return Drawing([look.spread(look.cell(words.doing(tune), width), right, width)])
+    return Drawing([look.spread(Text(words.doing(tune)), right, width)])
 
 
 def _lines(tune: TuneSnapshot, width: int) -> list[Text]:
