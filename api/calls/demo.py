@@ -141,7 +141,7 @@ def perform_demo(
     if engine and not request.install and not (may_install and may_install(engine)):
         raise Problem(f"The demo needs {engine}, which is not installed. Add --install.")
     on_screen = partial(screen, programme=programme) if screen and not request.prepare else None
-    result, session = run_race(request, plan, partial(_result, programme), on_screen)
+    result, session = run_race(request, plan, partial(_result, programme), on_screen, programme)
     if not request.prepare:
         return result
     try:

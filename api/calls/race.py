@@ -3,11 +3,13 @@
 from collections.abc import Callable
 from functools import partial
 
+from gputop_llm.calls.export_files import PAGE, race_page_file
 from gputop_llm.calls.outcome import EventQueue, Outcome, as_problem, conclude, off_loop, see_through
 from gputop_llm.core import events as ev
 from gputop_llm.core.errors import BadInput, Problem
 from gputop_llm.core.folds.race import RaceSnapshot
 from gputop_llm.reports.race import race_document, race_json, race_text
+from gputop_llm.reports.words.demo import Programme
 from gputop_llm.requests.base import takes
 from gputop_llm.requests.common import name_list
 from gputop_llm.requests.demo import DemoRequest
@@ -19,8 +21,10 @@ from gputop_llm.store.exports import export_paths, write_exports
 RaceScreen = Callable[[RaceSession, str], None]
 
 
-def race_file(race: RaceSnapshot, suffix: str) -> str:
+def race_file(race: RaceSnapshot, suffix: str, text: bool = True, programme: Programme | None = None) -> str:
     """The content of an export. The picture is a screenshot, so it alone needs Textual."""
+    if suffix == PAGE:
+        return race_page_file(race, text, programme)
     if suffix != ".svg":
         return race_document(race, suffix)
     from gputop_llm.tui.race_picture import race_svg
@@ -52,6 +56,7 @@ def run_race(
     plan: RacePlan,
     make_result: Callable[[RaceSnapshot], Outcome],
     screen: RaceScreen | None,
+    programme: Programme | None = None,
 ) -> tuple[Outcome, RaceSession]:
     """Race, record and export. The session that is returned has ended."""
     prompt = request.read_prompt(request.prompt) or DEFAULT_PROMPT
@@ -64,7 +69,8 @@ def run_race(
         follow = partial(screen, session, prompt) if screen else partial(events.follow_until, ev.RaceEnded)
         interrupted, failure = see_through(partial(session.race, prompt), follow)
     snapshot = session.snapshot()
-    unsaved = None if interrupted else write_exports(paths, partial(race_file, snapshot))
+    content = partial(race_file, snapshot, text=not request.no_text, programme=programme)
+    unsaved = None if interrupted else write_exports(paths, content)
     failure = failure or as_problem(session.crash) or _failure_of_every_lane(snapshot)
     return conclude(make_result(snapshot), failure, interrupted, unsaved, recorder.failure), session
 

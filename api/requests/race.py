@@ -37,7 +37,7 @@ from gputop_llm.store.text_files import read_text_file
 FEWEST_LANES, MOST_LANES = 2, 6
 DEFAULT_MAX_TOKENS = 128
 DEFAULT_PROMPT = "Explain why the sky is blue, and why sunsets are red."
-SUFFIXES = (".json", ".md", ".svg")
+SUFFIXES = (".json", ".md", ".svg", ".html")
 
 
 def _cache_names(value: object) -> list[str]:
