@@ -140,7 +140,9 @@ def test_a_prepared_demo_needs_no_hub_and_no_scoring(listed, toy, tmp_path, monk
         "never",
     )
     prepared = cli_json(*flags, "--prepare")
-    assert prepared["download_bytes"] == sum(map(len, files_of(toy()).values())) and prepared["first_token_s"]
+    # config.json has been read by then, to choose the lanes.
+    rest = sum(len(data) for name, data in files_of(toy()).items() if name != "config.json")
+    assert prepared["download_bytes"] == rest and prepared["first_token_s"]
     listed.asked.clear()
     done = cli(*flags, "--plain")
     assert not listed.asked and "Scoring" not in done.stderr and "scored beforehand" in done.stdout

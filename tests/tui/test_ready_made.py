@@ -8,10 +8,10 @@ async def test_an_offer_is_loaded_only_once_it_is_picked():
     scene = Scene()
     async with dashboard(scene).run_test() as pilot:
         await pilot.press("ctrl+o", *"a/b", "f2")
-        for _ in range(500):
-            if "a/b-exl2@4.0bpw  EXL2, 30 downloads" in await screen_text(pilot):
+        for _ in range(100):
+            if "Enter picks one" in (text := await screen_text(pilot)):
                 break
-        assert not scene.calls
+        assert "a/b-exl2@4.0bpw EXL2, 30 downloads" in text and not scene.calls
         await pilot.press("down", "enter")
         await pilot.pause()
         await pilot.press("enter")
