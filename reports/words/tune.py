@@ -106,6 +106,15 @@ def gain(tune: TuneSnapshot) -> float | None:
     return median(tune.proof_ratios(tune.goal.phase)) if tune.proven_phase else None
 
 
+def _without_a_winner(tune: TuneSnapshot, speed: str) -> list[str]:
+    reasons = [*(each.outcome for each in tune.contenders), *(skip.reason for skip in tune.skipped)]
+    if tune.running or tune.stopped:
+        return [f"Nothing is yet shown to beat these settings, at {speed}."]
+    more = ["A longer --budget would decide the rest."] if "no_time" in reasons else []
+    opening = "Nothing is shown to beat" if len(tune.contenders) > 1 else "Nothing was tried against"
+    return [f"{opening} these settings, at {speed}.", *more]
+
+
 def conclusion(tune: TuneSnapshot) -> list[str]:
     if tune.best is None:
         return []
@@ -118,10 +127,7 @@ def conclusion(tune: TuneSnapshot) -> list[str]:
         lost = changes(tune.contenders[tune.leader].load, start.load)
         return [*lines, f"Keep these settings, at {speed}: measured afresh, {lost} showed no sure gain."]
     if best is start:
-        is_open = tune.running or tune.stopped or any(c.outcome == "no_time" for c in tune.contenders)
-        opening = "Nothing is yet shown to beat" if is_open else "Nothing that was tried beats"
-        more = ["A longer --budget would decide the rest."] if is_open and not tune.running else []
-        return [*lines, f"{opening} these settings, at {speed}.", *more]
+        return [*lines, *_without_a_winner(tune, speed)]
     flags, phase = changes(best.load, start.load), tune.proven_phase
     if phase is None or tune.running:
         return [*lines, f"Best so far: {flags}, at {speed}. No gain is quoted until it is measured afresh."]
