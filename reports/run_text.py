@@ -50,7 +50,7 @@ def _peak_vram(run: Run) -> str:
     return f"{sampled}; {binary(run.torch_peak_bytes)} held by torch, by its own count"
 
 
-def _summary_rows(run: Run) -> list[tuple[str, str]]:
+def summary_rows(run: Run) -> list[tuple[str, str]]:
     model = run.model
     rows = [
         ("model", f"{model.name}, {model.precision}, on {model.device_names}"),
@@ -110,7 +110,7 @@ def run_text(run: Run | None, explained: bool, probe: tuple[ProbeStep, ...], wid
     """It opens with a blank line, which parts it from the answer. A run that never started has none."""
     if run is None:
         return ""
-    lines = ["", *labelled(_summary_rows(run), width)]
+    lines = ["", *labelled(summary_rows(run), width)]
     for title, rows in explain(run) if explained else ():
         lines += ["", title, *labelled(rows, width, indent="  ")]
     return "\n".join(lines + breakdown_lines(run, width) + _probe_lines(probe, run, width))

@@ -3,6 +3,7 @@
 import os
 from functools import partial
 
+from gputop_llm.calls.export_files import run_export
 from gputop_llm.calls.outcome import EventQueue, as_problem, conclude
 from gputop_llm.core import events as ev
 from gputop_llm.core.errors import BadInput
@@ -10,10 +11,12 @@ from gputop_llm.core.folds.breakdown import can_break_down
 from gputop_llm.reports.run_json import run_json
 from gputop_llm.reports.run_text import run_text
 from gputop_llm.requests.base import takes
+from gputop_llm.requests.exports import checked_exports
 from gputop_llm.requests.run import RunRequest
 from gputop_llm.results.run import RunResult
 from gputop_llm.runtime.base import MEASURING_INTERVAL_S
 from gputop_llm.runtime.chat import ChatSession
+from gputop_llm.store.exports import write_exports
 
 _CANCEL_TIMEOUT_S = 3
 
@@ -55,7 +58,7 @@ def run(request: RunRequest) -> RunResult:
     if prompt is None:
         raise BadInput("There is no prompt. Give -p TEXT, -p - for stdin, or --prompt-file FILE.")
     load, settings, key = request.load(request.model), request.settings(), request.api_key()
-    events = EventQueue(partial(_call_back, request))
+    paths, events = checked_exports(request.export), EventQueue(partial(_call_back, request))
     with (
         request.recorder("run", request.explain) as recorder,
         ChatSession(load, settings, MEASURING_INTERVAL_S, events.put, recorder, key) as session,
@@ -66,4 +69,7 @@ def run(request: RunRequest) -> RunResult:
         run_json(snapshot, snapshot.latest_run, interrupted, request.explain),
         partial(run_text, snapshot.latest_run, request.explain, snapshot.probe),
     )
-    return conclude(result, as_problem(snapshot.failure or session.crash), interrupted, recorder.failure)
+    content = partial(run_export, result, snapshot, not request.no_text)
+    unsaved = write_exports(paths, content) if snapshot.latest_run else None
+    failure = as_problem(snapshot.failure or session.crash)
+    return conclude(result, failure, interrupted, unsaved, recorder.failure)

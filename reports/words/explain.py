@@ -146,7 +146,13 @@ def _fraction(
     )
 
 
-def _arithmetic(run: Run, phase: Phase, demand: Demand) -> list[tuple[str, str]]:
+def _context(run: Run, phase: Phase) -> tuple[str, str]:
+    tokens, decode = phase.tokens, phase.name == "decode"
+    context = (run.prompt_tokens or 0) + (tokens + 1) / 2 if decode else (run.cached_tokens or 0) + tokens / 2
+    return "context", f"{number(context)} tokens on average"
+
+
+def phase_arithmetic(phase: Phase, demand: Demand) -> list[tuple[str, str]]:
     work, tokens, seconds = demand.work, phase.tokens, phase.seconds
 
     def sum_of(first: float, first_name: str, second: float, second_name: str, unit: str, each: bool) -> str:
@@ -158,9 +164,7 @@ def _arithmetic(run: Run, phase: Phase, demand: Demand) -> list[tuple[str, str]]
         return least / seconds if least and seconds else None
 
     decode = phase.name == "decode"
-    context = (run.prompt_tokens or 0) + (tokens + 1) / 2 if decode else (run.cached_tokens or 0) + tokens / 2
     rows = [
-        ("context", f"{number(context)} tokens on average"),
         ("bytes", sum_of(work.weight_bytes, "weights", work.kv_bytes, "KV cache", "B", decode)),
         ("FLOPs", sum_of(work.matrix_flops, "matrices", work.attention_flops, "attention", "FLOP", True)),
         ("memory", _fraction(work.bytes, seconds, demand.bandwidth_roof, share(demand.memory_s), "B")),
@@ -190,7 +194,7 @@ def _phase(run: Run, phase: Phase) -> Section:
     if phase.note:
         rows.append(("note", phase.note))
     if phase.demand:
-        rows += _arithmetic(run, phase, phase.demand)
+        rows += [_context(run, phase), *phase_arithmetic(phase, phase.demand)]
     if phase.name == "decode":
         rows += _probe_rows(run, phase)
     if phase.name == "decode" and run.speculation:
