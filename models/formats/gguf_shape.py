@@ -2,6 +2,7 @@
 
 import math
 import re
+from functools import lru_cache
 
 from gputop_llm.core.shape import ModelShape, Weights
 from gputop_llm.models.families.description import Description, Settings, Tensor
@@ -33,6 +34,7 @@ def gguf_format(header: GgufHeader) -> str:
     return FILE_TYPES.get(number, "GGUF") if type(number) is int else "GGUF"
 
 
+@lru_cache(4096)  # Models share most of their tensors' names.
 def _place(name: str, is_matrix: bool) -> tuple[str, Role, int | None]:
     """A tensor's kind, role and layer."""
     if _NOT_LANGUAGE.match(name):
@@ -45,6 +47,7 @@ def _place(name: str, is_matrix: bool) -> tuple[str, Role, int | None]:
     return kind, "routed" if kind.endswith("_exps") and "norm" not in kind else "dense", int(block[1])
 
 
+@lru_cache(2048)  # `fit` counts one header in several formats.
 def _tensor(stored: GgufTensor) -> Tensor:
     count = math.prod(stored.dims)
     is_matrix = len(stored.dims) > 1 and not stored.name.endswith((".bias", "scale"))

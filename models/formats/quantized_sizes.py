@@ -47,7 +47,7 @@ Resize = Callable[[Matrix, Traits], int]
 
 def _mixed_type(quant: str, matrix: Matrix, model: Traits) -> str:
     """The type that llama-quantize gives a matrix: the format's own, or a finer one if it is sensitive."""
-    base = re.sub(r"_[SML]$", "", quant)
+    base = quant[:-2] if quant.endswith(("_S", "_M", "_L")) else quant
     kind, layer, layers = matrix.kind.removesuffix("_exps").removesuffix("_shexp"), matrix.layer, model.layers
     kind = "attn_v" if kind in VALUE_KINDS else kind
     eighth, grouped = layers // 8, model.heads_per_kv_head >= 4
