@@ -21,7 +21,7 @@ class PassTimes(Struct, frozen=True):
 
     plain_passes: Count
     plain_s: Annotated[float, Meta(ge=1e-9, le=1e9)]
-    """The mean of the passes that had no draft."""
+    """The lower median of the passes that had no draft."""
     verifying_s: Seconds
     """All the other passes together."""
     drafting_s: Seconds

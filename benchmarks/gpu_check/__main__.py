@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from benchmarks.gpu_check import answers, dashboard, models, race, recovery, sensors, sm_routes, speed
 from benchmarks.gpu_check.bench import FORMATS, Bench, isolated
+from benchmarks.gpu_check.breakdown import check as check_breakdown
 from benchmarks.gpu_check.report import Report
 from gputop_llm.engines.process.lifetime import kill_descendants
 
@@ -39,16 +40,17 @@ STEPS = {
     "build": Step(build, 2),
     "sensors": Step(sensors.check, 0.3),
     "sm": Step(sm_routes.check, 0.6),
-    "answers": Step(answers.check, 1.2),
+    "answers": Step(answers.check, 1.4),
     "models": Step(models.check, 2.2),
     "sweep": Step(speed.sweep, 0.9),
+    "breakdown": Step(check_breakdown, 0.7),
     "speed": Step(speed.check, 5.5),
     "dashboard": Step(dashboard.check, 1.7),
     "race": Step(race.check, 2),
     "recovery": Step(recovery.check, 1.5),
 }
 COMMANDS = {
-    "correctness": ("build", "sensors", "sm", "answers", "models", "sweep"),
+    "correctness": ("build", "sensors", "sm", "answers", "models", "sweep", "breakdown"),
     "speed": ("speed",),
     "usage": ("dashboard", "race", "recovery"),
 }

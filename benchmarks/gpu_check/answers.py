@@ -37,6 +37,13 @@ def check(bench: Bench) -> None:
     size, steps = ("SMALL_TOY", Steps(12, 4)) if bench.toy else ("SMALL", PAST_GRAPH_CAPTURE)
     with torch_process() as call:
         for title, (kind, bits) in list(_MODELS.items())[: 1 if bench.toy else None]:
-            for found in call("against_plain.compare", bench.work, size, bench.tokenizer, kind, bits, steps):
-                detail = f"{found.measure} {found.value:.1e}, limit {found.limit:.1e}"
-                bench.report.check(f"{title}: {found.name}", found.passed, detail)
+            found = call("against_plain.compare", bench.work, size, bench.tokenizer, kind, bits, steps)
+            _report(bench, title, found)
+        tokens = 12 if bench.toy else 64
+        _report(bench, "drafting", call("drafting.compare", bench.work, size, bench.tokenizer, tokens))
+
+
+def _report(bench: Bench, title: str, findings: list[Finding]) -> None:
+    for found in findings:
+        detail = f"{found.measure} {found.value:.1e}, limit {found.limit:.1e}"
+        bench.report.check(f"{title}: {found.name}", found.passed, detail)

@@ -1,5 +1,6 @@
 """What an engine's decode loop asks before each pass and tells after it, and the totals of an answer."""
 
+import bisect
 import heapq
 import time
 from collections.abc import Sequence
@@ -44,8 +45,9 @@ class Speculator:
 
     def _reset(self, prompt: list[int]) -> None:
         self._tokens, self._prompt_length = list(prompt), len(prompt)
-        self._passes = self._plain_passes = self._drafted = self._accepted = 0
-        self._plain_s = self._verifying_s = self._drafting_s = 0.0
+        self._passes = self._drafted = self._accepted = 0
+        self._plain_times: list[float] = []
+        self._verifying_s = self._drafting_s = 0.0
         self._plain_in_a_row = self._drafts_in_a_row = 0
         self._pause = _FIRST_PAUSE
         self._close_calls: list[CloseCall] | None = None
@@ -95,8 +97,7 @@ class Speculator:
             self._verifying_s += seconds
             self._plain_in_a_row, self._drafts_in_a_row = 0, self._drafts_in_a_row + 1
         else:
-            self._plain_s += seconds
-            self._plain_passes += 1
+            bisect.insort(self._plain_times, seconds)
             self._plain_in_a_row, self._drafts_in_a_row = self._plain_in_a_row + 1, 0
 
     def _note_close_calls(self, rows: Any) -> None:
@@ -109,9 +110,10 @@ class Speculator:
 
     def totals(self) -> Speculation:
         source, times = self._source, None
-        if self._plain_passes:
-            plain_s = self._plain_s / self._plain_passes
-            times = PassTimes(self._plain_passes, plain_s, self._verifying_s, self._drafting_s)
+        if count := len(self._plain_times):
+            # There may be only two, and one slow pass must not make the drafts look good.
+            plain_s = self._plain_times[(count - 1) // 2]
+            times = PassTimes(count, plain_s, self._verifying_s, self._drafting_s)
         return Speculation(
             self._passes,
             self._accepted,

@@ -16,6 +16,7 @@ from gputop_llm.core.commands import (
     Probe,
     Score,
     TakeTurn,
+    TimeParts,
 )
 from gputop_llm.core.errors import BadInput
 from gputop_llm.engines.engine import BasicEngine, Engine, model_pid
@@ -51,6 +52,11 @@ class LocalHost:
                 for tokens, seconds in probe_steps(self._engine, self._cancelled):
                     self._outlet.emit(ev.ProbeStep(time.monotonic(), tokens, seconds))
                 self._outlet.emit(ev.ProbeEnded(time.monotonic()))
+            case TimeParts():
+                from gputop_llm.engines.local.breakdown import time_parts
+
+                times = time_parts(self._engine, command.context, command.sampling, self._cancelled)
+                self._outlet.emit(ev.BreakdownEnded(time.monotonic(), times))
             case Measure():
                 events = measure_cell(self._engine, command, self._outlet.report)
                 for event in watched_cell(self._engine.info, events):

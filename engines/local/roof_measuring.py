@@ -93,6 +93,8 @@ def measured_roofs(bench: CpuBench | GpuBench, load: Load, report: Report) -> Ro
     if load.measure == "never":
         return Roofs(note="not measured: --measure-roofs never")
     old, unasked = recall(StoredRoofs, bench.key), load.measure == "auto"
+    if load.measure == "cached":
+        return _roofs(old) if old else Roofs(note="not measured: the demo was prepared without them")
     if unasked and old and (bench.shared or not _is_outdated(old)):
         return _roofs(old)
     if unasked and bench.shared:

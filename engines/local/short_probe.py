@@ -126,7 +126,7 @@ def short_probe(
         return None
     stored = recall(StoredProbe, key)
     known = stored.probe if stored else None
-    if gpu_shared or (known and load.measure == "auto"):
+    if gpu_shared or load.measure == "cached" or (known and load.measure == "auto"):
         return known
     try:
         if _counting_decides(engine, info):

@@ -44,7 +44,8 @@ def _price(speculation: Speculation, times: PassTimes) -> str:
         parts = f"{duration(drafting)} to draft, {parts}"
     return (
         f"a drafted pass gave {1 + speculation.accepted / rounds:.1f} tokens for the time of "
-        f"{(verifying + drafting) / times.plain_s:.1f} plain ones ({parts}; {duration(times.plain_s)} plain)"
+        f"{(verifying + drafting) / times.plain_s:.1f} plain ones ({parts}; "
+        f"{duration(times.plain_s)} plain, the median of {times.plain_passes:,})"
     )
 
 
