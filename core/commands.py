@@ -70,6 +70,9 @@ class Load(Struct, frozen=True, tag=True):
     """Speculate: `ngram`, or a smaller model with the same vocabulary."""
     draft_tokens: int | None = None
     """The tokens in a draft; None chooses for each pass, from measured times."""
+    freed_ram: int = 0
+    """For a check: the bytes that the loaded model will give back first."""
+    freed_vram: int = 0
 
 
 class Sampling(Struct, frozen=True):

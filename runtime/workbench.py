@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from gputop_llm.core import events as ev
 from gputop_llm.core.commands import CountPrompt, Generate, Load, Settings
-from gputop_llm.core.errors import BadInput, Problem
+from gputop_llm.core.errors import BadInput, NoRoom, Problem
 from gputop_llm.core.folds.state import KEPT_RUNS
 from gputop_llm.core.prompt_count import PromptCount, estimated_tokens
 from gputop_llm.runtime.base import Listener
@@ -102,6 +102,8 @@ class Workbench(ChatSession):
         if not outcome:
             raise Problem(f"{load.model} could not be checked in {_CHECK_TIMEOUT_S} s. Check the network.")
         if isinstance(outcome[0], ev.Failed):
+            if outcome[0].no_room:
+                raise NoRoom(outcome[0].message, outcome[0].fitting_context)
             raise (BadInput if outcome[0].bad_input else Problem)(outcome[0].message)
 
     def _reload(self, model: str, undo: Callable[[], None]) -> None:
