@@ -52,7 +52,7 @@ def failed(rows):
 def test_every_step_passes_and_its_recordings_fold_back(gpu_check, smol, tmp_path):
     done, steps, files = gpu_check("--format", "exl2-4bit", tokenizer=smol)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert list(steps) == list(STEPS) and len(files) == 6
+    assert list(steps) == list(STEPS) and len(files) == 7
     assert sum(row["status"] == "pass" for rows in steps.values() for row in rows) >= 34
     assert "over 2 pairs" in done.stdout and "utilization.memory" in done.stdout
     runs = cli_json("replay", tmp_path / "out/toy-exl2-4bit.jsonl")["runs"]
