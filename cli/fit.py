@@ -5,7 +5,7 @@ import textwrap
 
 from gputop_llm.calls.fit import fit
 from gputop_llm.cli.flags import add_flags, keywords
-from gputop_llm.cli.output import print_result
+from gputop_llm.cli.output import print_outcome
 from gputop_llm.cli.parser import Parser, add_json
 from gputop_llm.models.built_in import DESIGNS
 from gputop_llm.requests.fit import FitRequest
@@ -32,5 +32,5 @@ def arguments() -> Parser:
 
 
 def main(args: argparse.Namespace) -> int:
-    print_result(fit(**keywords(args, FitRequest)), args.json)
+    print_outcome(lambda: fit(**keywords(args, FitRequest)), args.json)
     return 0

@@ -14,6 +14,7 @@ from gputop_llm.reports.race import race_json, race_text
 from gputop_llm.reports.run_json import run_json
 from gputop_llm.reports.run_text import run_text
 from gputop_llm.reports.server import traffic_json
+from gputop_llm.reports.tune import tune_json, tune_text
 
 
 class Part(NamedTuple):
@@ -52,6 +53,8 @@ def replay_json(header: Header, sitting: ReplayState, cut_short: bool) -> Json:
             result = run_json(snapshot, snapshot.latest_run, interrupted, header.explain)
         case "race":
             result = race_json(sitting.race.snapshot())
+        case "tune":
+            result = tune_json(sitting.tune.snapshot())
         case "bench":
             result = bench_json(sitting.bench.snapshot())
         case _:
@@ -73,6 +76,11 @@ def replay_parts(header: Header, state: ReplayState, width: int) -> list[Part]:
         parts.append(Part(printable(f"It failed: {snapshot.failure.message}"), False))
     if race.lanes:
         parts.append(Part(race_text(race), True))
+    tune = state.tune.snapshot()
+    if tune.best is not None:
+        parts.append(Part(tune_text(tune, width), True))
+    if tune.failure:
+        parts.append(Part(printable(f"gputop-llm: {tune.failure.message}"), False))
     if bench.rows:
         parts.append(Part(bench_text(bench), True))
     if bench.failure:

@@ -1,27 +1,23 @@
 """`gputop_llm.fit`."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 
 from msgspec.structs import replace
 
+from gputop_llm.calls.export_files import fit_export
 from gputop_llm.calls.fit_cards import chosen_cards
 from gputop_llm.calls.fit_estimators import Estimates, Ram
 from gputop_llm.calls.fit_models import best_known_models, named_model
+from gputop_llm.calls.outcome import conclude
 from gputop_llm.core.commands import Load
 from gputop_llm.core.errors import BadInput
 from gputop_llm.core.fit.calibration import Measurement
 from gputop_llm.core.fit.cards import Card
 from gputop_llm.core.fit.choice import Choice
 from gputop_llm.core.fit.prediction import RunningCosts
-from gputop_llm.core.fit.shopping import (
-    CARDS_IN_A_MACHINE,
-    Need,
-    affordable,
-    fewest_that_serve,
-    worth_buying,
-)
+from gputop_llm.core.fit.shopping import Need, Search
 from gputop_llm.core.units import counted
 from gputop_llm.models.outline import Outline, read_outline
 from gputop_llm.models.spec import names_a_server
@@ -30,9 +26,11 @@ from gputop_llm.reports.words.counts import shape_caveat
 from gputop_llm.reports.words.fit import FitReport
 from gputop_llm.requests.base import takes
 from gputop_llm.requests.common import name_list
+from gputop_llm.requests.exports import checked_exports
 from gputop_llm.requests.fit import FitQuestion, FitRequest
 from gputop_llm.results.fit import FitResult
 from gputop_llm.sensors.own_devices import own_cards
+from gputop_llm.store.exports import write_exports
 from gputop_llm.store.measurements import measurements_in, stored_measurements
 
 
@@ -79,22 +77,15 @@ def _need(question: FitQuestion) -> Need | None:
     return Need(question.users or question.batch, question.min_tok_s or 0)
 
 
-def _choices(question: FitQuestion, estimates: Estimates, card: Card, count: int) -> Iterator[Choice]:
+def _choices(question: FitQuestion, estimates: Estimates, card: Card, count: int) -> list[Choice]:
     """The rows for one kind of card. A search chooses how many of it, unless the question did."""
-    need, batch, most = _need(question), estimates.job.batch, affordable(card, question.budget)
-    is_fixed = count > 1 or not question.model or "local" in map(str.lower, question.gpu)
+    need, job = _need(question), estimates.job
     if not need and question.budget is None:
-        yield estimates.predict(card, count, batch)
-    elif need and not card.members:
-        serving = fewest_that_serve(estimates, card, min(most, count) if is_fixed else most, need)
-        yield from [serving] if serving else []
-    else:
-        counts = [n for n in ([count] if is_fixed else range(1, CARDS_IN_A_MACHINE + 1)) if n <= most]
-        rows = list(worth_buying(estimates, card, counts, batch))
-        yield from (row for row in rows if not need or (row.stream_tok_s or 0) >= need.min_tok_s)
-        if counts and not rows and not need and question.ram:
-            offloaded = estimates.predict(card, counts[-1], batch)
-            yield from [offloaded] if offloaded.offload else []
+        return [estimates.predict(card, count, job.batch)]
+    is_fixed = count > 1 or not question.model or "local" in map(str.lower, question.gpu)
+    may_offload = bool(question.ram_bytes) and job.engine.startswith("llamacpp")
+    search = Search(question.budget, need, may_offload)
+    return search.choices(estimates, card, count if is_fixed else None, job.batch)
 
 
 def _rows(question: FitQuestion, cards: list[tuple[Card, int]], estimates: list[Estimates]) -> list[Choice]:
@@ -138,7 +129,7 @@ def predict(
         "", 0, job, RunningCosts(question.electricity, question.years), rows,
         (*notes, *_unpriced_note(question, cards)),
         fp8_cache=question.kv == "fp8", budget_usd=question.budget, need=_need(question),
-        by_rent=bool(question.hourly), host=ram.host,
+        by_rent=bool(question.hourly), host=ram.host, cards=tuple(card for card, _ in cards),
     )  # fmt: skip
     if question.model:
         shape, caveat = outline.shape, shape_caveat(outline.shape)
@@ -159,5 +150,7 @@ def fit(request: FitRequest) -> FitResult:
 
     With `budget` or `users`, search the cards. With no model, list the well-known ones that run on `gpu`.
     """
+    paths = checked_exports(request.export)
     report = predict(request, partial(_outline, request))
-    return FitResult(fit_json(report), lambda width: fit_text(report))
+    result = FitResult(fit_json(report), lambda width: fit_text(report))
+    return conclude(result, None, False, write_exports(paths, partial(fit_export, result, report)))

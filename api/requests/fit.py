@@ -12,6 +12,7 @@ from gputop_llm.core.fit.prediction import RunningCosts
 from gputop_llm.core.sweep import MOST_STREAMS
 from gputop_llm.requests.base import Flag, Request
 from gputop_llm.requests.common import MODEL, MODEL_HELP, FileName, FileNames, OneServedModel
+from gputop_llm.requests.exports import EXPORT
 from gputop_llm.requests.values import (
     BadValue,
     file_name,
@@ -201,3 +202,5 @@ class FitQuestion(Request):
 @dataclass(kw_only=True)
 class FitRequest(FitQuestion, OneServedModel):
     """The question, and how to reach the model if it is a server's."""
+
+    export: Annotated[FileNames, EXPORT] = ()
