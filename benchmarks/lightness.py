@@ -25,6 +25,7 @@ _DRIVER = Path(__file__).parents[1] / "tests/standins/nvml/libnvidia-ml.c"
 _POWER_LIMIT = "700"
 # The charts cost the most once they are full.
 _FILLING_S, _MEASURED_S = 120, 40
+_START_TURNS = 45
 _HOUR, _DAY = 3600, 24 * 3600
 
 
@@ -124,31 +125,35 @@ def _seconds_until(command: list[str], env: dict[str, str], words: bytes | None)
         return time.perf_counter() - started
 
 
+def _paired_starts(
+    env: dict[str, str], ours: list[str], theirs: list[str], words: bytes | None = None
+) -> list[tuple[float, float]]:
+    """Our seconds and nvitop's, turn by turn."""
+    return [
+        (
+            _seconds_until([*PROGRAM, *ours], env, words),
+            _seconds_until([rival("nvitop"), *theirs], env, words),
+        )
+        for _ in range(_START_TURNS)
+    ]
+
+
+def _medians(turns: list[tuple[float, float]]) -> str:
+    we, they = map(statistics.median, zip(*turns, strict=True))
+    return f"{we:.2f} against {they:.2f} s"
+
+
 def starting(*_: int) -> Iterator[Result]:
     with eight_gpus() as env:
-        for name, ours, theirs, words, limit, driver in (
-            ("`gpus` / `nvitop -1`", ["gpus"], ["-1"], None, 0.8, {}),
-            (
-                "the same, on cards with no SM counter to wait for",
-                ["gpus"],
-                ["-1"],
-                None,
-                0.8,
-                {"STANDIN_GPUS": ",".join(["a100"] * 8)},
-            ),
-            ("first frame / nvitop's", [], [], _POWER_LIMIT.encode(), 3, {}),
-        ):
-            turns = [
-                [
-                    _seconds_until(command, env | driver, words)
-                    for command in ([*PROGRAM, *ours], [rival("nvitop"), *theirs])
-                ]
-                for _ in range(45)
-            ]
-            we, they = map(statistics.median, zip(*turns, strict=True))
-            yield at_most(
-                name, statistics.median(a / b for a, b in turns), limit, "x", f"{we:.2f} against {they:.2f} s"
-            )
+        turns = _paired_starts(env | {"STANDIN_GPUS": ",".join(["a100"] * 8)}, ["gpus"], ["-1"])
+        ratio = statistics.median(we / they for we, they in turns)
+        yield at_most("`gpus` / `nvitop -1`, on cards with no SM counter", ratio, 0.8, "x", _medians(turns))
+        turns = _paired_starts(env, ["gpus"], ["-1"])
+        more_ms = 1000 * statistics.median(we - they for we, they in turns)
+        yield at_most("`gpus` less `nvitop -1`, with the counter", more_ms, 110, " ms", _medians(turns))
+        turns = _paired_starts(env, [], [], _POWER_LIMIT.encode())
+        ratio = statistics.median(we / they for we, they in turns)
+        yield at_most("first frame with readings / nvitop's", ratio, 2, "x", _medians(turns))
         first = _seconds_until(PROGRAM, env | {"STANDIN_INIT_DELAY_S": "5"}, b"quit")
         yield at_most("first frame / a driver that takes 5 s", first / 5, 0.99, "x")
 

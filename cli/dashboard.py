@@ -1,6 +1,7 @@
 """`gputop-llm [MODEL]`: the dashboard."""
 
 import argparse
+from contextlib import nullcontext
 
 from gputop_llm.cli import gpus
 from gputop_llm.cli.display import add_display, prepare_display
@@ -93,10 +94,18 @@ def _show(args: argparse.Namespace, request: DashboardRequest) -> int:
             session.load(session.first_model)
         if prompt:
             session.ask(prompt)
-        from gputop_llm.tui.terminal import show_dashboard
+        from gputop_llm.tui.first_frame import first_frame
+        from gputop_llm.tui.monitor.view import View
 
-        on_fleet = session.has_fleet and not session.first_model
-        ending = show_dashboard(session, prompt, on_fleet, display, request.only or (), request.read_only)
+        on_fleet, only = session.has_fleet and not session.first_model, tuple(request.only or ())
+        is_monitor = not session.has_fleet and not session.first_model
+        view = View(only, display.blocks, request.read_only)
+        with first_frame(session, view, display) if is_monitor else nullcontext(False) as screen_is_open:
+            from gputop_llm.tui.terminal import show_dashboard
+
+            ending = show_dashboard(
+                session, prompt, on_fleet, display, only, request.read_only, screen_is_open
+            )
     if recorder.failure:
         raise LateProblem(recorder.failure)
     return EXITS[ending]

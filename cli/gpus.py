@@ -43,10 +43,10 @@ def arguments() -> Parser:
 
 def main(args: argparse.Namespace) -> int:
     if not args.dcgm and not args.prometheus:
-        from gputop_llm.sensors.nvidia.gpm import prime
-
         gc.disable()  # Nothing here makes garbage, and the process ends at once.
-        prime()  # Activity needs two samples some way apart, so the other imports come between them.
+        from gputop_llm.sensors.head_start import start_counters
+
+        start_counters()  # A rate needs two samples some way apart, so the other imports come between them.
     from gputop_llm.calls.gpus import gpus
 
     given = vars(args)

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from gputop_llm.core.events import Sample
 from gputop_llm.core.readings import Gpu, GpuProcess
+from gputop_llm.core.sample import Sample
 from gputop_llm.core.text import one_line, printable
 from gputop_llm.core.units import MISSING, binary, counted, duration, gib, whole
 from gputop_llm.reports.formats import Json, aligned, labelled

@@ -64,6 +64,10 @@ class PackagePower:
         self._counters = [zone / "energy_uj" for zone in zones if read_text(zone / "energy_uj")]
         self._last: tuple[float, list[int]] | None = None
 
+    @property
+    def is_readable(self) -> bool:
+        return bool(self._counters)
+
     def read(self, now: float) -> float | None:
         texts = [read_text(counter) for counter in self._counters]
         if not texts or not all(map(str.isdigit, texts)):
@@ -76,12 +80,17 @@ class PackagePower:
 
 
 class HostSensor:
-    def __init__(self) -> None:
+    def __init__(self, primed: bool = False) -> None:
+        """With `primed`, this thread has called `psutil.cpu_percent` already."""
         self._name = cpu_name()
         self._hostname = one_line(platform.node()) or None
         self._power = PackagePower(sysfs_root() / "class/powercap")
         self._worker: psutil.Process | None = None
-        self._primed = False
+        self._primed = primed
+
+    @property
+    def reads_power(self) -> bool:
+        return self._power.is_readable
 
     def read(self, worker_pid: int | None) -> Host:
         memory, cpu = psutil.virtual_memory(), psutil.cpu_percent()

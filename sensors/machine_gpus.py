@@ -66,6 +66,12 @@ class MachineGpus:
         """The monotonic time from which a second reading has its rates."""
         return max((source.due_t for source in self._sources), default=0)
 
+    def counting_since_t(self) -> float | None:
+        """When the last card's counters were started; None if some card's were not."""
+        self.identities()  # Opens the cards.
+        starts = [device.counting_since_t for source in self._sources for device in source.devices]
+        return None if None in starts else max(filter(None, starts), default=0.0)
+
     def driver_version(self) -> str | None:
         """The version of the first driver that has a GPU."""
         return next((source.driver_version() for source in self._sources if source.devices), None)

@@ -6,7 +6,9 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from gputop_llm.core.events import Sample
+from gputop_llm.core.readings import Gpu
+from gputop_llm.core.sample import Sample
+from gputop_llm.sensors.head_start import take_start
 from gputop_llm.sensors.host import HostSensor
 from gputop_llm.sensors.machine_gpus import MachineGpus
 
@@ -27,14 +29,30 @@ def _sample(gpus: MachineGpus, host: HostSensor, worker_pid: int | None) -> Samp
     return Sample(t, gpus.read(), machine, gpus.no_gpu_reason)
 
 
+def _sleep_until(t: float) -> None:
+    time.sleep(max(0, t - time.monotonic()))
+
+
+def _awaits_activity(gpu: Gpu) -> bool:
+    """MIG slices are found by the first reading, and profilers are started by it."""
+    return gpu.mig_enabled or (gpu.sm_pct is None and gpu.sm_missing is None)
+
+
 def sample_once(no_gpu: bool = False, profilers: bool = True) -> Sample:
-    """Activity and traffic are differences, so one report takes two readings."""
-    host = HostSensor()
+    """Activity and traffic are differences: a report takes two readings, or one after `start_counters`."""
+    start = take_start()
+    host = HostSensor(primed=start is not None)
     with MachineGpus(no_gpu=no_gpu) as gpus:
         if profilers:
             gpus.use_profilers()
+        counting_t = gpus.counting_since_t() if start and not host.reads_power else None
+        if start and counting_t is not None:
+            _sleep_until(max(max(start.t, counting_t) + _SHORTEST_WINDOW_S, gpus.due_t))
         first = _sample(gpus, host, None)
-        time.sleep(max(0, max(first.t + _SHORTEST_WINDOW_S, gpus.due_t) - time.monotonic()))
+        if start and counting_t is not None and not any(map(_awaits_activity, first.gpus)):
+            cpu_pct = first.host.cpu_pct and start.without_our_share(first.host.cpu_pct)
+            return replace(first, host=replace(first.host, cpu_pct=cpu_pct))
+        _sleep_until(max(first.t + _SHORTEST_WINDOW_S, gpus.due_t))
         while gpus.profilers_are_starting():
             time.sleep(_SHORTEST_WINDOW_S)
         return _sample(gpus, host, None)

@@ -49,8 +49,9 @@ def kind_of(process: psutil.Process) -> str | None:
         # Only its folder names a server that is started as `python main.py`.
         if words[1:2] in (["main.py"], ["start.py"]):
             words[1] = f"{process.cwd().replace(' ', '_')}/{words[1]}"
+        line = " ".join(words)
         for kind, known in KNOWN_SERVERS.items():
-            if known.command and re.match(known.command, " ".join(words), re.IGNORECASE):
+            if known.command and known.mark in line.lower() and re.match(known.command, line, re.IGNORECASE):
                 return kind
     return None
 

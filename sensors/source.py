@@ -38,6 +38,11 @@ class GpuDevice(ABC):
         """The monotonic time from which a second reading has its rates."""
         return 0
 
+    @property
+    def counting_since_t(self) -> float | None:
+        """When its counters were last read, if that is all that its next reading needs for its rates."""
+        return None
+
 
 _Question = Callable[[GpuDevice], list[Gpu]]
 _Answers = dict[GpuDevice, list[Gpu]]

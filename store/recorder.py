@@ -90,7 +90,7 @@ class Recorder:
         saves: bool = False,
     ) -> None:
         """With `saves`, there is a screen whose key may ask for what has happened so far."""
-        self._header = Header(FORMAT, VERSION, program_version(), command, now_text(), text, explain)
+        self._header = Header(FORMAT, VERSION, "", command, now_text(), text, explain)
         self._backlog = Backlog() if saves else None
         self._path = user_path(file) if file else None
         self._lines: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
@@ -102,9 +102,14 @@ class Recorder:
         self.on_failure: Callable[[str], None] = lambda message: None
         if self._path:
             output = create_private(self._path)
-            self._lines.put(msgspec.json.encode(self._header) + b"\n")
+            self._lines.put(self._header_line(partial=False))
             self._writer = threading.Thread(target=self._write, args=[output], name="recorder", daemon=True)
             self._writer.start()
+
+    def _header_line(self, partial: bool) -> bytes:
+        """The version is looked up only for a file, since that takes a tenth of the monitor's start."""
+        header = replace(self._header, program_version=program_version(), partial=partial)
+        return msgspec.json.encode(header) + b"\n"
 
     def __enter__(self) -> "Recorder":
         return self
@@ -155,10 +160,10 @@ class Recorder:
     def save(self, path: Path) -> None:
         assert self._backlog
         with self._lock:
-            blocks, header = self._backlog.blocks(), replace(self._header, partial=self._backlog.partial)
+            blocks, partial = self._backlog.blocks(), self._backlog.partial
         try:
             with create_private(path) as file:
-                file.write(msgspec.json.encode(header) + b"\n")
+                file.write(self._header_line(partial))
                 file.writelines(map(zlib.decompress, blocks))
                 file.write(encode(ev.Ended(time.monotonic())))
         except OSError as error:

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from gputop_llm.core.errors import BadInput, Problem
-from gputop_llm.core.events import Sample
 from gputop_llm.core.gpu_choice import freest_first, only_gpus
 from gputop_llm.core.readings import cuda_gpus
+from gputop_llm.core.sample import Sample
 from gputop_llm.core.units import binary, counted
 from gputop_llm.reports.gpus import sample_json, sample_table, sample_text
 from gputop_llm.requests.access import fleet_sources

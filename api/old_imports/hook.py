@@ -4,7 +4,7 @@ import importlib
 import sys
 import warnings
 from collections.abc import Sequence
-from importlib.machinery import ModuleSpec, SourceFileLoader
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
 
 _PREFIX = "gputop_llm."
@@ -22,8 +22,14 @@ def _new_place(module: str, name: str) -> tuple[str, str] | None:
     return _PREFIX + home, new_name or name
 
 
+def _is_submodule(module: str, name: str) -> bool:
+    """`from package import submodule` asks for an attribute first, which is no reason to load the table."""
+    folders = vars(sys.modules[module]).get("__path__") if module in sys.modules else None
+    return bool(folders and PathFinder.find_spec(f"{module}.{name}", folders))
+
+
 def _old_attribute(module: str, name: str) -> object:
-    place = None if name.startswith("__") else _new_place(module, name)
+    place = None if name.startswith("__") or _is_submodule(module, name) else _new_place(module, name)
     if place is None:
         raise AttributeError(f"module '{module}' has no attribute '{name}'")
     value = getattr(importlib.import_module(place[0]), place[1])

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from difflib import get_close_matches
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -104,6 +103,8 @@ def find_by_name(typed: str, cards: Sequence[Card]) -> Card:
         return fitting[0]
     if fitting:
         raise BadInput(f"'{typed}' could be any of: {', '.join(card.name for card, _ in near)}. Name one.")
+    from difflib import get_close_matches  # Not before a name is mistyped: `gpus` starts sooner.
+
     by_key = {name_key(card.name): card.name for card in cards}
     close = [card.name for card, _ in near] or [by_key[match] for match in get_close_matches(key, by_key)]
     hint = f" The nearest: {', '.join(close)}." if close else ""

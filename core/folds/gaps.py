@@ -2,7 +2,6 @@
 
 import math
 from bisect import bisect_right
-from statistics import median
 
 from msgspec import Struct
 
@@ -97,6 +96,8 @@ class Gaps:
         long_gap = _stall_threshold(middle)
         stalls, longest_usual = count - bisect_right(gaps, long_gap), 0.0
         if self._passes and stalls:
+            from statistics import median  # A monitor starts sooner without it.
+
             long_wait = _stall_threshold(median(wait for wait, _ in self._passes))
             usual = [gap for wait, gap in self._passes if gap <= long_gap or wait <= long_wait]
             stalls, longest_usual = count - len(usual), max(usual, default=0)

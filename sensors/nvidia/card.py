@@ -10,21 +10,14 @@ from msgspec.structs import replace
 from gputop_llm.core.readings import Gpu
 from gputop_llm.sensors.catalogue import bus_rates, find_card, slice_rates
 from gputop_llm.sensors.nvidia.calls import Calls
-from gputop_llm.sensors.nvidia.gpm import Gpm, primed
+from gputop_llm.sensors.nvidia.gpm import Gpm, primed, primed_traffic
 from gputop_llm.sensors.nvidia.processes import ProcessShares, list_processes
+from gputop_llm.sensors.nvidia.traffic import TRAFFIC_FIELDS, Traffic
 from gputop_llm.sensors.source import GpuDevice
 
 _SM_CLOCK, _MEMORY_CLOCK, _CORE_SENSOR = 1, 2, 0
 _MEMORY_V2 = 0x02000028
 _POWER_INSTANT = 186
-_ALL_LINKS = 0xFFFFFFFF
-# Running totals: (field id, scope), the reading each feeds, and bytes per count.
-_TRAFFIC = {
-    (197, 0): ("pcie_tx_bytes_s", 1),
-    (198, 0): ("pcie_rx_bytes_s", 1),
-    (138, _ALL_LINKS): ("nvlink_tx_bytes_s", 1024),
-    (139, _ALL_LINKS): ("nvlink_rx_bytes_s", 1024),
-}
 _THROTTLE_BITS = {0x4: "power cap", 0x8: "hardware slowdown", 0x20: "heat", 0x40: "heat", 0x80: "power brake"}
 _INTEGRATED = ("NVIDIA GB10",)
 _FAILED_TICKS_TO_LOST = 5
@@ -83,8 +76,7 @@ class NvmlCard(GpuDevice):
         self._slices: dict[str, _Slice] = {}
         self._mig_scanned_t: float | None = None
         self._failed_ticks = 0
-        self._totals: dict[int, float] = {}
-        self._totals_t = 0.0
+        self._traffic = Traffic()
 
     def read(self) -> list[Gpu]:
         call = self._call
@@ -104,6 +96,10 @@ class NvmlCard(GpuDevice):
     def due_t(self) -> float:
         meters = [part.gpm for part in self._slices.values()] or [self._gpm]
         return max(meter.due_t if meter else 0 for meter in meters)
+
+    @property
+    def counting_since_t(self) -> float | None:
+        return self._traffic.read_t or None
 
     def identity(self) -> Gpu:
         if self._handle is None and not self._open():
@@ -137,6 +133,7 @@ class NvmlCard(GpuDevice):
         self.capability = call("DeviceGetCudaComputeCapability", handle)
         self._shares = ProcessShares(call, handle)
         self._gpm = primed.pop(self._identity.index, None) or Gpm(call, handle)
+        self._traffic = primed_traffic.pop(self._identity.index, self._traffic)
         return True
 
     def _read_card(self) -> Gpu:
@@ -147,7 +144,7 @@ class NvmlCard(GpuDevice):
             system = psutil.virtual_memory()
             memory = _memory_fields(system.total - system.available, system.total, system.available)
         use = call("DeviceGetUtilizationRates", handle)
-        fields = call.fields(handle, [(_POWER_INSTANT, 0), *_TRAFFIC])
+        fields = call.fields(handle, [(_POWER_INSTANT, 0), *TRAFFIC_FIELDS])
 
         limit = _scaled(call("DeviceGetEnforcedPowerLimit", handle), 1e-3)
         averaged = _POWER_INSTANT not in fields
@@ -171,7 +168,7 @@ class NvmlCard(GpuDevice):
             memory_clock_mhz=call("DeviceGetClockInfo", handle, _MEMORY_CLOCK, key="memory clock"),
             throttle=self._throttle_reasons(),
             processes=self._shares.add_to(list_processes(call, handle)) if is_whole else None,
-            **memory | self._traffic(fields) | activity,
+            **memory | self._traffic.rates(fields) | activity,
         )
 
     def _throttle_reasons(self) -> tuple[str, ...] | None:
@@ -181,17 +178,6 @@ class NvmlCard(GpuDevice):
         if mask is None:
             return None
         return tuple(sorted({name for bit, name in _THROTTLE_BITS.items() if mask & bit}))
-
-    def _traffic(self, totals: dict[int, float]) -> dict[str, float]:
-        """Rates from running totals. A total that went down has wrapped, and gives no rate this once."""
-        now = time.monotonic()
-        before, seconds = self._totals, now - self._totals_t
-        self._totals, self._totals_t = totals, now
-        return {
-            name: (totals[field] - before[field]) * unit / seconds
-            for (field, _), (name, unit) in _TRAFFIC.items()
-            if field in totals and field in before and totals[field] >= before[field] and seconds > 0
-        }
 
     def _scan_mig(self) -> None:
         call, now = self._call, time.monotonic()

@@ -9,6 +9,7 @@ import pynvml
 
 from gputop_llm.sensors.no_gpu import gpus_are_off
 from gputop_llm.sensors.nvidia.calls import Calls
+from gputop_llm.sensors.nvidia.traffic import TRAFFIC_FIELDS, Traffic
 
 # NVML wants more than 100 ms between two samples.
 MIN_GAP_S = 0.12
@@ -78,7 +79,8 @@ class Gpm:
 
 
 primed: dict[int, Gpm] = {}
-"""By the card's index. Whoever opens a card takes its entry."""
+primed_traffic: dict[int, Traffic] = {}
+"""Both by the card's index. Whoever opens a card takes its entries."""
 
 
 def prime() -> None:
@@ -90,9 +92,10 @@ def prime() -> None:
         for index in range(call("DeviceGetCount") or 0):
             card = Calls()("DeviceGetHandleByIndex", index)
             if card is not None:
-                gpm = Gpm(Calls(), card)
+                gpm, traffic = Gpm(Calls(), card), Traffic()
                 gpm.read()
-                primed[index] = gpm
+                traffic.rates(Calls().fields(card, list(TRAFFIC_FIELDS)))
+                primed[index], primed_traffic[index] = gpm, traffic
 
     if gpus_are_off():
         return

@@ -174,7 +174,7 @@ def test_unknown_errors_mean_lost_only_if_they_persist(monkeypatch):
 
 
 def test_cards_match_by_exact_name_and_size():
-    assert len(cards()) == 73
+    assert len(cards()) == 74
     assert find_card("NVIDIA L40S", 46068 * MIB).name == "L40S"
     assert find_card("NVIDIA H200", 143771 * MIB).name == "H200 SXM"
     assert find_card("NVIDIA L40G", 46068 * MIB) is None
