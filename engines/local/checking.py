@@ -6,6 +6,7 @@ from gputop_llm.core.commands import Load
 from gputop_llm.core.engines import ENGINES
 from gputop_llm.core.readings import cuda_gpus
 from gputop_llm.engines.choice import choose_engine
+from gputop_llm.engines.local.fit_check import check_room
 from gputop_llm.engines.plugin import plugin_of
 from gputop_llm.models.formats.folder import ModelFolder
 from gputop_llm.models.formats.gguf_header import read_gguf
@@ -22,10 +23,11 @@ class _ReadyToDownload(BaseException):
 
 
 def check_files(load: Load, report: Report) -> None:
-    """Raises Problem if the model is not there, is damaged, or has no engine here."""
+    """Raises Problem if the model is not there, is damaged, has no engine here, or would not fit."""
     spec = with_exl2_branch(parse_spec(load.model))
     with MachineGpus() as machine:
-        has_cuda = bool(cuda_gpus(machine.read()))
+        gpus = machine.read()
+    has_cuda = bool(cuda_gpus(gpus))
 
     def check_engine(folder: ModelFolder | None, quant: str | None) -> None:
         if quant:
@@ -49,3 +51,5 @@ def check_files(load: Load, report: Report) -> None:
             _ = model.folder.tensors
         else:
             read_gguf(model.path)
+    if load.check_room and not load.install:
+        check_room(load, spec.quant, gpus, lambda form, quant: choose_engine(form, quant, load, has_cuda))
