@@ -1,5 +1,7 @@
 """The page of two results side by side."""
 
+from pathlib import PurePath
+
 from gputop_llm.core.comparison import Difference, Result, differences, gate, setup_changes
 from gputop_llm.core.units import counted
 from gputop_llm.reports.compare import difference_row, gate_lines, result_notes
@@ -56,7 +58,6 @@ def compare_page(old: Result, new: Result, least: float | None, names: tuple[str
         Section("Set-up", setup),
     ]
     verdict = gate_lines(gate(old, new, least), least) if least else []
+    title = " against ".join(PurePath(name).name for name in reversed(names))
     subtitle = "" if names == ("OLD", "NEW") else f"OLD is {names[0]}, and NEW is {names[1]}"
-    return Page(
-        "Comparison", f"{names[1]} against {names[0]}", subtitle, [*verdict, _finding(found)], (), sections
-    )
+    return Page("Comparison", title, subtitle, [*verdict, _finding(found)], sections=sections)

@@ -32,7 +32,10 @@ def _memory(report: FitReport) -> Bars | None:
         share = min(needed / held, 2) if held > 0 else None
         rows.append(Bar(report.label(row), share, text, "accent" if row.fits else "bad"))
     return bars(
-        "Memory needed", rows, mark=1, note="The dashed line is what the cards hold. Bars end at twice that."
+        "Memory needed",
+        rows,
+        mark=1,
+        note="The dashed line is what the cards hold. No bar goes past twice that.",
     )
 
 

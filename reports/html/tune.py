@@ -17,9 +17,8 @@ def _rates(tune: TuneSnapshot, phase: PhaseName) -> Bars | None:
             (mean.value - mean.stdev, mean.value + mean.stdev) if mean.value and mean.stdev else (None, None)
         )
         tone = "accent" if index == tune.best else "unknown"
-        rows.append(
-            Bar(f"#{index + 1}: {words.label(tune, index)}", mean.value, words.rate(mean), tone, *ends)
-        )
+        text = ", ".join(filter(None, (words.rate(mean), words.result(tune, index))))
+        rows.append(Bar(f"#{index + 1}: {words.label(tune, index)}", mean.value, text, tone, *ends))
     note = "Means of the turns in the search, with one standard deviation. The chosen settings are in colour."
     return bars(f"{phase.capitalize()}, tok/s", rows, note=note)
 

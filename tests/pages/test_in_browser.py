@@ -61,9 +61,7 @@ def test_a_page_fits_reads_and_runs_nothing(browser, kind, suffix, tmp_path):
         assert browser.value(STICKING_OUT) == [], width
         assert browser.value("document.documentElement.scrollWidth") <= width
         assert browser.value(NARROWEST_CHART) >= 60
-        paper = luminance(
-            browser.value("getComputedStyle(document.querySelector('section')).backgroundColor")
-        )
+        paper = luminance(browser.value("getComputedStyle(document.querySelector('body')).backgroundColor"))
         assert (paper < 0.5) == (scheme == "dark" and media == "screen")
         for ink in map(luminance, browser.value(TEXT_COLOURS)):
             assert (max(ink, paper) + 0.05) / (min(ink, paper) + 0.05) >= 4.5
