@@ -28,7 +28,7 @@ class CheckingHost:
 
 
 async def _check_server(load: Load, outlet: Outlet) -> None:
-    from gputop_llm.engines.servers.kinds import identify
+    from gputop_llm.engines.servers.kinds import check_access
     from gputop_llm.sensors.credentials import read_credentials
     from gputop_llm.sensors.http import Http
 
@@ -39,6 +39,6 @@ async def _check_server(load: Load, outlet: Outlet) -> None:
     for secret in http.secrets:
         outlet.hide(secret)
     try:
-        await identify(http, parse_address(load.model), options.model)
+        await check_access(http, parse_address(load.model), options.model)
     finally:
         await http.close()

@@ -295,7 +295,8 @@ class State:
             phase = self._in_flight.name if self._in_flight else None
             bound = self._in_flight.verdict.bound if self._in_flight else None
         else:
-            bounds = [self._gpu_labels[g.label].bound for g in model_gpus(self._model, sample) or sample.gpus]
+            gpus = model_gpus(self._model, sample) if self._model else sample.gpus
+            bounds = [self._gpu_labels[gpu.label].bound for gpu in gpus]
             known = [bound for bound in bounds if bound != "unknown"]
             bound = max(known, key=known.count, default=None)
         self._ended_uncharted = False
