@@ -29,7 +29,7 @@ from gputop_llm.models.spec import parse_spec
 from gputop_llm.reports.tune import SUFFIXES, tune_file
 from gputop_llm.runtime.base import Listener, Runtime
 from gputop_llm.runtime.blocking_worker import BlockingWorker, WorkerFailed
-from gputop_llm.runtime.race import _nameless_file, _path_for_workers
+from gputop_llm.runtime.logits_file import nameless_file, path_for_workers
 from gputop_llm.store.exports import save_here
 from gputop_llm.store.provenance import now_text, program_version
 from gputop_llm.store.recorder import Recorder
@@ -69,7 +69,7 @@ class TuneSession(Runtime[TuneSnapshot]):
         self._last_failure: ev.Failed | None = None
         self._has_reference_logits = False
         super().__init__(TuneState(), (journal.add_from_job if journal else None, listener))
-        self._logits = self._resources.enter_context(_nameless_file())
+        self._logits = self._resources.enter_context(nameless_file())
         self.open()
 
     def start(self) -> None:
@@ -221,7 +221,7 @@ class TuneSession(Runtime[TuneSnapshot]):
         self._drop_worker()  # A batch may have taken the place of the engine's own cache.
         self._put_in_force(self.snapshot().contenders[index].load, limit)
         text = files("gputop_llm.models").joinpath("scoring_text.txt").read_text("utf-8").rstrip()
-        scored = self._ask(Score(text, _path_for_workers(self._logits), is_reference), ev.Scored, limit)
+        scored = self._ask(Score(text, path_for_workers(self._logits), is_reference), ev.Scored, limit)
         assert isinstance(scored, ev.Scored)
         return scored
 
