@@ -8,6 +8,7 @@ from msgspec import Meta, Struct
 
 from gputop_llm.core.comparison import Entry, Figure, Result, Setting
 from gputop_llm.core.errors import BadInput
+from gputop_llm.core.pasted import without_fence
 from gputop_llm.core.recording import FORMAT
 from gputop_llm.core.sweep import MOST_CELLS, Cell
 from gputop_llm.core.variants import Value, Variant, as_flags
@@ -60,7 +61,7 @@ def load_result(name: str) -> dict[str, Any]:
         with contextlib.closing(Recording(name)) as recording, recording.refusing_nonsense():
             return replay_json(recording.header, *folded(recording))
     try:
-        saved = msgspec.json.decode(decode_text(raw, name), type=dict[str, Any])
+        saved = msgspec.json.decode(without_fence(decode_text(raw, name)), type=dict[str, Any])
     except (ValueError, RecursionError) as error:
         raise BadInput(
             f"{name} is not a JSON result ({error}). Save one with `bench --export FILE.json` or --json."

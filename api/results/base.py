@@ -1,6 +1,5 @@
 """A result is a typed view of its command's JSON, so the two cannot differ."""
 
-import inspect
 from collections.abc import Callable, Mapping
 from functools import cache
 from types import UnionType
@@ -13,6 +12,8 @@ Fields = Mapping[str, object]
 
 @cache
 def attribute_types(record_type: type) -> dict[str, Any]:
+    import inspect
+
     owners = reversed(record_type.__mro__)
     return {name: hint for owner in owners for name, hint in inspect.get_annotations(owner).items()}
 
