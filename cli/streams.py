@@ -29,7 +29,7 @@ def prepare_streams() -> None:
     _fill_closed_streams()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
-    if sys.stderr is sys.__stderr__:
+    if sys.stderr and sys.stderr is sys.__stderr__:
         file = _LenientFile(sys.stderr.fileno(), "w", closefd=False)
         sys.stderr = io.TextIOWrapper(file, sys.stderr.encoding, "backslashreplace", write_through=True)
 

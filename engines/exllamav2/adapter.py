@@ -80,7 +80,7 @@ class ExLlamaEngine:
         # A tokenizer.json saved during training can ask for both, and would cut prompts silently.
         self._tokenizer.no_truncation()
         self._tokenizer.no_padding()
-        self._generator = DraftingGenerator(
+        self._generator: Any = DraftingGenerator(
             loaded.model, loaded.cache, loaded.tokenizer, loaded.paged, load.draft_tokens
         )
         self._speculator: Speculator | None = None

@@ -77,7 +77,7 @@ class LlamaEngine:
         specials = (lib.llama_vocab_bos(self._vocab), lib.llama_vocab_eos(self._vocab))
         bos, eos = (self.decode([token]) if token >= 0 else "" for token in specials)
         self.template = ChatTemplate(source, bos, eos) if isinstance(source, str) else None
-        self.info = ModelInfo(
+        info = ModelInfo(
             name=model.name,
             format=gguf_format(header),
             engine="llamacpp",
@@ -91,7 +91,7 @@ class LlamaEngine:
             kv_traffic_bytes=KV_ELEMENT_BYTES[load.kv],
             prefill_chunk=CHUNK,
         )
-        self.info: ModelInfo = as_loaded(self.info, load, path)
+        self.info: ModelInfo = as_loaded(info, load, path)
         if idle := idle_cpu_moe(self.info, load):
             notify(idle)
         report("Warming up")
