@@ -2,12 +2,10 @@
 
 import contextlib
 import os
-import sys
-import tempfile
 import threading
 import time
 from functools import partial
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -16,10 +14,10 @@ from gputop_llm.core.commands import Compare, Generate, Load, Score, Settings
 from gputop_llm.core.engines import engine_spec
 from gputop_llm.core.folds.race import RaceSnapshot, RaceState
 from gputop_llm.engines.process.client import WorkerClient
-from gputop_llm.models.storage import cache_dir
 from gputop_llm.reports.race import race_document
 from gputop_llm.runtime.base import Listener, Runtime
 from gputop_llm.runtime.blocking_worker import BlockingWorker, WorkerFailed
+from gputop_llm.runtime.logits_file import nameless_file, path_for_workers
 from gputop_llm.store.exports import save_here
 from gputop_llm.store.recorder import Recorder
 
@@ -35,19 +33,6 @@ class RacePlan(NamedTuple):
     """If the text was scored beforehand: every lane's result, and then any second one of the reference."""
 
 
-def _nameless_file() -> IO[bytes]:
-    """A file for logits. It has a name only where workers cannot open it through /proc, as on macOS."""
-    create = tempfile.TemporaryFile if sys.platform == "linux" else tempfile.NamedTemporaryFile
-    with contextlib.suppress(OSError):  # /tmp is often RAM, so it is the last resort.
-        cache_dir().mkdir(parents=True, exist_ok=True)
-        return create(dir=cache_dir())
-    return create()
-
-
-def _path_for_workers(file: IO[bytes]) -> str:
-    return f"/proc/{os.getpid()}/fd/{file.fileno()}" if sys.platform == "linux" else file.name
-
-
 class RaceSession(Runtime[RaceSnapshot]):
     def __init__(
         self,
@@ -61,7 +46,7 @@ class RaceSession(Runtime[RaceSnapshot]):
         # The text's scores do not depend on the prompt, so a new race reuses them.
         self._scores = dict(enumerate(plan.scores[: len(plan.loads)]))
         self._rescored: ev.Event | None = next(iter(plan.scores[len(plan.loads) :]), None)
-        self._text_logits, self._answer_logits = _nameless_file(), _nameless_file()
+        self._text_logits, self._answer_logits = nameless_file(), nameless_file()
         super().__init__(
             RaceState(), (journal.add_from_job if journal else None, listener), after=after, api_key=api_key
         )
@@ -109,7 +94,7 @@ class RaceSession(Runtime[RaceSnapshot]):
             why = reference.missing if reference else "The reference gave no logits to compare with."
             self.publish(ev.Scored(time.monotonic(), None, why))
         else:
-            scored = worker.request(Score(text, _path_for_workers(self._text_logits), index == 0), ev.Scored)
+            scored = worker.request(Score(text, path_for_workers(self._text_logits), index == 0), ev.Scored)
             if isinstance(scored, ev.Scored):
                 self._scores[index] = scored
         if index == 0:
@@ -118,7 +103,7 @@ class RaceSession(Runtime[RaceSnapshot]):
         scored_now = self._scores.get(index)
         if scored_now and scored_now.quality and (index == 0 or self._reference_answered):
             worker.request(
-                Compare(_path_for_workers(self._answer_logits), is_reference=index == 0), ev.Compared
+                Compare(path_for_workers(self._answer_logits), is_reference=index == 0), ev.Compared
             )
 
     def _measure_floor(self, text: str, worker: BlockingWorker) -> None:
@@ -130,7 +115,7 @@ class RaceSession(Runtime[RaceSnapshot]):
             self.publish(replace(self._rescored, t=time.monotonic()))
         else:
             self._rescored = worker.request(
-                Score(text, _path_for_workers(self._text_logits), False), ev.Scored
+                Score(text, path_for_workers(self._text_logits), False), ev.Scored
             )
 
     @property

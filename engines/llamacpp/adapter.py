@@ -31,6 +31,7 @@ from gputop_llm.engines.llamacpp.batch import LlamaBatch
 from gputop_llm.engines.llamacpp.draft_model import DRAFT_LENGTHS, LlamaDraftModel, refuse_recurrent
 from gputop_llm.engines.llamacpp.files import gguf_file
 from gputop_llm.engines.llamacpp.loader import CHUNK, open_context, open_model
+from gputop_llm.engines.llamacpp.parked_caches import ParkedCaches
 from gputop_llm.engines.llamacpp.placement import read_placements
 from gputop_llm.engines.llamacpp.settings import as_loaded, idle_cpu_moe, with_settings
 from gputop_llm.models.formats.gguf_header import read_gguf
@@ -70,6 +71,7 @@ class LlamaEngine:
         self._extra_stops = set(model.folder.stop_ids if model.folder else ())
         self._piece_buffer = ctypes.create_string_buffer(256)
         self._cached: list[int] = []
+        self._parked = ParkedCaches()
         self.last_run: tuple[list[int], list[int]] = [], []
         self._placements = read_placements(load_log, len(shape.layers) if shape else 0, cpu_name())
 
@@ -115,14 +117,16 @@ class LlamaEngine:
         return speculator
 
     def retune(self, load: Load) -> None:
-        """Take other threads, chunk, flash attention or KV type. Only a change of threads keeps the cache."""
+        """Take other threads, chunk, flash attention or KV type, with the cache that those last had."""
         old, self._load, self.info = self._load, load, with_settings(self.info, load)
         threads = self.info.threads or 1
         if (old.chunk, old.flash_attn, old.kv) != (load.chunk, load.flash_attn, load.kv):
+            self._parked.park(self._context, old, self._cached)
             lib.llama_free(self._context)
             self._context = self._memory = None
             self._context = open_context(self._model, self.info.context, threads, load.kv, load=load)
-            self._memory, self._cached = lib.llama_get_memory(self._context), []
+            self._memory = lib.llama_get_memory(self._context)
+            self._cached = self._parked.restore(self._context, load)
         lib.llama_set_n_threads(self._context, threads, load.prefill_threads or threads)
 
     def _warm_up(self) -> None:
