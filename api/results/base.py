@@ -12,10 +12,8 @@ Fields = Mapping[str, object]
 
 @cache
 def attribute_types(record_type: type) -> dict[str, Any]:
-    import inspect
-
     owners = reversed(record_type.__mro__)
-    return {name: hint for owner in owners for name, hint in inspect.get_annotations(owner).items()}
+    return {name: hint for owner in owners for name, hint in getattr(owner, "__annotations__", {}).items()}
 
 
 def _typed(value: Any, hint: Any) -> Any:
