@@ -2,6 +2,7 @@
 
 import argparse
 import gc
+import importlib
 import sys
 
 from gputop_llm.cli.output import EXIT_FAILED, print_result, say
@@ -41,12 +42,23 @@ def arguments() -> Parser:
     return parser
 
 
+def _import_msgspec_alone() -> None:
+    """It takes the optional typing_extensions if it can, and with it `inspect`: a twelfth of a report."""
+    if "typing_extensions" not in sys.modules:
+        sys.modules["typing_extensions"] = None  # type: ignore[assignment]
+        try:
+            importlib.import_module("msgspec")
+        finally:
+            del sys.modules["typing_extensions"]
+
+
 def main(args: argparse.Namespace) -> int:
     if not args.dcgm and not args.prometheus:
         gc.disable()  # Nothing here makes garbage, and the process ends at once.
         from gputop_llm.sensors.head_start import start_counters
 
         start_counters()  # A rate needs two samples some way apart, so the other imports come between them.
+        _import_msgspec_alone()
     from gputop_llm.calls.gpus import gpus
 
     given = vars(args)

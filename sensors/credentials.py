@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 import msgspec
 
 from gputop_llm.core.errors import BadInput
+from gputop_llm.core.pasted import plain_toml
 
 AUTH_VARIABLE = "GPUTOP_LLM_AUTH"
 VERSION = 1
@@ -86,7 +87,7 @@ def _file_text(name: str) -> str:
         if not file.is_file() or file.stat().st_size > _MOST_BYTES:
             raise unreadable
         raw = file.read_bytes()
-        return raw.decode(json.detect_encoding(raw))
+        return raw.decode(json.detect_encoding(raw)).replace("\r\n", "\n").replace("\r", "\n")
     except (OSError, ValueError, RuntimeError):
         raise unreadable from None
 
@@ -95,12 +96,12 @@ def _parse(text: str, source: str) -> tuple[Credential, ...]:
     if not text.strip():
         return ()
     try:
-        entries = msgspec.toml.decode(text)
+        entries = msgspec.toml.decode(plain_toml(text))
     except (ValueError, RecursionError) as error:
         line = re.search(r"at line \d+(?=, column \d+\)$)", str(error))
         where = f" {line[0]}" if line else ""
         raise BadInput(f"{source} is not valid TOML{where}. Write entries such as: {_EXAMPLE}") from None
-    if entries.pop("version", VERSION) != VERSION:
+    if str(entries.pop("version", VERSION)) != str(VERSION):
         raise BadInput(f"{source} is not of version {VERSION}, which this release reads. Upgrade gputop-llm.")
     return tuple(
         _credential(address, entry, f"Entry {number} of {source}")

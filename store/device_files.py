@@ -2,6 +2,7 @@
 
 import csv
 import re
+import unicodedata
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -10,6 +11,7 @@ from msgspec.structs import replace
 
 from gputop_llm.core.errors import BadInput, InputNote
 from gputop_llm.core.fit.cards import Card, find_by_name, name_key
+from gputop_llm.core.pasted import without_fence
 from gputop_llm.core.text import one_line
 from gputop_llm.core.typed_numbers import both_readings, may_be_thousands, read_number, without_currency
 from gputop_llm.sensors.catalogue import NUMBER_COLUMNS
@@ -98,15 +100,20 @@ def _changes(record: dict[str, str], where: str, decimal_comma: bool) -> dict[st
 def _device_lines(name: str) -> Iterator[tuple[str, str, dict[str, Any]]]:
     """Where each device stands, its name, and the figures given for it."""
     seen: set[str] = set()
-    for number, record, decimal_comma in _records(read_text_file(name, "--devices"), name):
+    # macOS may save an accent as a character of its own, which a typed name would not match.
+    text = unicodedata.normalize("NFC", without_fence(read_text_file(name, "--devices")))
+    for number, record, decimal_comma in _records(text, name):
         where, typed = f"{name}, line {number}", one_line(record.get("name", ""))
         label = typed or next(filter(None, record.values()), "")
         if _SUMMARY.fullmatch(heading_key(label)):
             warnings.warn(f"{where}: '{label}' is no device, so it was skipped.", InputNote, stacklevel=2)
             continue
         changes, key = _changes(record, where, decimal_comma), name_key(typed)
-        if not key or key in seen or len(seen) >= MOST_DEVICES:
-            raise BadInput(f"{where}: give each of at most {MOST_DEVICES:,} devices a name of its own.")
+        if not key or key in seen:
+            fault = f"'{typed}' is listed twice" if key else "the device has no name"
+            raise BadInput(f"{where}: {fault}. Give each device a name of its own.")
+        if len(seen) >= MOST_DEVICES:
+            raise BadInput(f"{where}: a list holds at most {MOST_DEVICES:,} devices. Shorten it.")
         seen.add(key)
         yield where, typed, changes
 

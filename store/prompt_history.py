@@ -9,6 +9,7 @@ import msgspec
 from gputop_llm.core.errors import Problem
 from gputop_llm.core.text import printable
 from gputop_llm.models.storage import state_dir
+from gputop_llm.store.text_files import encoding_of
 
 VERSION = 1
 KEPT_PROMPTS = 500
@@ -29,7 +30,8 @@ def read_history() -> list[str]:
     """Oldest first. Raises Problem for a file that cannot be read, which is then never written over."""
     file = history_file()
     try:
-        stored = msgspec.json.decode(file.read_bytes(), type=_Stored)
+        raw = file.read_bytes()
+        stored = msgspec.json.decode(raw.decode(encoding_of(raw)), type=_Stored)
         if stored.version != VERSION:
             raise Problem(
                 f"No prompt history is kept: {file} is of version {stored.version}, and this release reads "

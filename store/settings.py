@@ -24,9 +24,10 @@ def config_dir() -> Path:
 def _from_file(file: Path) -> dict[str, object]:
     import msgspec
 
+    from gputop_llm.core.pasted import plain_toml
     from gputop_llm.store.text_files import read_text_file
 
-    text = read_text_file(str(file), "its permissions")
+    text = plain_toml(read_text_file(str(file), "its permissions"))
     try:
         if len(text) > _MOST_CHARACTERS:
             raise ValueError("it is over 64 KiB")

@@ -140,7 +140,7 @@ def _early_text(controller: "Controller", view: View, display: Display) -> str |
         return None
     snapshot = _first_readings(controller)
     try:
-        return snapshot and frame_text(snapshot, view, display, width, height)
+        return frame_text(snapshot, view, display, width, height) if snapshot else None
     except (ArithmeticError, ValueError, LookupError):
         return None  # Its panel will say so.
 

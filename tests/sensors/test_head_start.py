@@ -22,7 +22,7 @@ sys.setprofile(count)
 main(["gpus", *sys.argv[1:]])
 print(*sys.modules, file=sys.stderr)
 """
-HEAVY = {"textual", "rich", "asyncio", "dataclasses", "importlib.metadata", "difflib", "json", "statistics"}
+HEAVY = {"textual", "rich", "asyncio", "inspect", "importlib.metadata", "difflib", "json", "statistics"}
 OURS_UNNEEDED = {"core.events", "requests.common", "old_imports.table", "runtime", "engines", "models"}
 
 
