@@ -56,7 +56,8 @@ def _cell(lane: Lane, name: str) -> str:
 
 def _tile(lane: Lane, race: RaceSnapshot, pick: str | None) -> Tile:
     name = _label(lane) + ", the pick" * (lane.label == pick)
-    note, tone = "not scored" if lane.finished_run else lane.status, "unknown"
+    note: str = "not scored" if lane.finished_run else lane.status
+    tone = "unknown"
     if lane.finished_run and lane is race.lanes[0]:
         note = "the reference"
     elif lane.quality:

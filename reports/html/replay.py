@@ -7,7 +7,7 @@ from gputop_llm.core.units import counted
 from gputop_llm.reports.html.bench import bench_page
 from gputop_llm.reports.html.blocks import Page, Section, sentences
 from gputop_llm.reports.html.race import race_page
-from gputop_llm.reports.html.run import readings_section, run_page
+from gputop_llm.reports.html.run import failure_without_text, readings_section, run_page
 from gputop_llm.reports.html.tune import tune_page
 
 
@@ -30,6 +30,7 @@ def _dashboard_page(state: ReplayState, text: bool) -> Page:
     if bench.rows:
         pages["Bench"] = bench_page(bench)
         held.append("its last bench")
+    failure = snapshot.failure if text else failure_without_text(snapshot.failure)
     sections = [section for name, page in pages.items() for section in _as_sections(name, page)]
     return Page(
         "Recording",
@@ -38,7 +39,7 @@ def _dashboard_page(state: ReplayState, text: bool) -> Page:
         or "Dashboard",
         f"A dashboard, with {', '.join(held)}",
         sections=[readings_section(snapshot), *sections],
-        cautions=[f"It failed: {snapshot.failure.message}"] if snapshot.failure else [],
+        cautions=[f"It failed: {failure.message}"] if failure else [],
     )
 
 

@@ -13,8 +13,11 @@ import gputop_llm
 from gputop_llm.calls.export_files import bench_export, page_file, race_page_file
 from gputop_llm.cli.main import main
 from gputop_llm.core import events as ev
+from gputop_llm.core.folds.replay import ReplayState
+from gputop_llm.core.recording import Header
 from gputop_llm.core.sweep import Cell
 from gputop_llm.reports.html import charts
+from gputop_llm.reports.html.replay import replay_page
 from gputop_llm.reports.html.run import run_page
 from gputop_llm.reports.words.demo import Programme
 from gputop_llm.reports.words.explain import explain
@@ -108,6 +111,10 @@ def test_no_text_covers_captions_and_quoted_errors():
     scene.start("SECRET")
     scene.emit(ev.Failed, "The server refused SECRET", quote="SECRET")
     html = page_file(run_page(scene.snapshot(), text=False))
+    assert "The server refused" in html and "SECRET" not in html
+    recorded = ReplayState()
+    recorded.state = scene.state
+    html = page_file(replay_page(Header("", 1), recorded, text=False))
     assert "The server refused" in html and "SECRET" not in html
 
 
