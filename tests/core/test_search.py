@@ -70,6 +70,9 @@ class Machine:
     def has_time(self, turns, purpose):
         return turns <= self.left
 
+    def has_time_for(self, indexes, purpose):
+        return self.has_time(len(indexes), purpose)
+
     def divergence(self, index):
         return self.kl(self.snapshot().contenders[index].load)
 
