@@ -87,7 +87,9 @@ def _charts(race: RaceSnapshot) -> list[Block | None]:
         else:
             mean, error = quality.kl_mean, quality.kl_mean_se
             ends = (mean - error, mean + error) if error else (None, None)
-            damages.append(Bar(name, mean, f"{kl_text(mean)}, {grade(mean)}", tone, *ends))
+            damages.append(
+                Bar(name, mean, f"{kl_text(mean)}, {grade(mean)}", _GRADE_TONES[grade(mean)], *ends)
+            )
     limit = SLIGHT_KL if race.max_kl is None else race.max_kl
     note = f"The dashed line is the most that a pick may have, {limit:g}. Whiskers are one standard error."
     damage = bars("Damage, as mean KL", damages, mark=limit, note=note)
@@ -167,6 +169,7 @@ def _damage_section(race: RaceSnapshot, lane: Lane, text: bool) -> Section:
         Axis(f"token of {reference.label}'s answer"),
         Axis("KL", top=highest),
         series,
+        "Every lane is drawn to the same scale.",
     )
     blocks: list[Block | None] = [chart]
     if text:
