@@ -3,6 +3,7 @@
 import time
 from collections import deque
 from collections.abc import Callable
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -12,6 +13,12 @@ from gputop_llm.core.folds.breakdown import can_break_down, mean_context
 from gputop_llm.core.folds.state import Snapshot, State
 from gputop_llm.runtime.base import Listener, Runtime
 from gputop_llm.store.recorder import Recorder
+
+
+class _Waiting(NamedTuple):
+    action: Callable[[], None]
+    typed: str | None
+    """For a prompt, as the user wrote it."""
 
 
 class ChatSession(Runtime[Snapshot]):
@@ -28,7 +35,8 @@ class ChatSession(Runtime[Snapshot]):
     ) -> None:
         self._load, self._settings, self._recorder = load, settings, journal
         self._state = State()
-        self._waiting: deque[Callable[[], None]] = deque()
+        self._waiting: deque[_Waiting] = deque()
+        self._unsent: list[str] = []
         self._last_prompt: str | None = None
         super().__init__(self._state, (journal.add if journal else None, listener), interval, api_key=api_key)
         if journal:
@@ -51,10 +59,16 @@ class ChatSession(Runtime[Snapshot]):
             self._close_worker()
             self.publish(ev.Unloaded(time.monotonic()))
 
-    def ask(self, prompt: str) -> None:
-        """Send the next turn of the conversation."""
+    def ask(self, prompt: str, typed: str | None = None) -> None:
+        """Send the next turn of the conversation. If it is never sent, `take_unsent` gives `typed` back."""
         self._last_prompt = prompt
-        self._when_ready(lambda: self._generate(prompt, again=False))
+        self._when_ready(lambda: self._generate(prompt, again=False), typed=typed)
+
+    def take_unsent(self) -> list[str]:
+        """The typed prompts that have waited in vain since the last call."""
+        with self._lock:
+            unsent, self._unsent = self._unsent, []
+            return unsent
 
     def rerun(self) -> None:
         """Run the last turn once more, with nothing cached, so that the two runs can be compared."""
@@ -91,7 +105,7 @@ class ChatSession(Runtime[Snapshot]):
     def stop(self) -> None:
         """Stop a load, an answer or a probe, and drop whatever waits for it."""
         with self._lock:
-            self._waiting.clear()
+            self._drop_waiting()
             if self._state.status == "loading":
                 self.unload()
             elif self.last_worker:
@@ -113,23 +127,31 @@ class ChatSession(Runtime[Snapshot]):
         if self.last_worker:
             self.last_worker.send(command)
 
-    def _when_ready(self, action: Callable[[], None], interrupt: bool = False) -> None:
+    def _when_ready(
+        self, action: Callable[[], None], interrupt: bool = False, typed: str | None = None
+    ) -> None:
         with self._lock:
             if self._state.status == "ready":
                 action()
             elif self._state.status != "empty":
                 if interrupt and self._state.status != "loading":
                     self.stop()
-                self._waiting.append(action)
+                self._waiting.append(_Waiting(action, typed))
+            elif typed:
+                self._unsent.append(typed)
+
+    def _drop_waiting(self) -> None:
+        self._unsent += [each.typed for each in self._waiting if each.typed]
+        self._waiting.clear()
 
     def _react(self, event: ev.Event) -> None:
         super()._react(event)
         if self._state.status == "empty":
-            self._waiting.clear()
+            self._drop_waiting()
         while self._waiting and self._state.status == "ready":
-            self._waiting.popleft()()
+            self._waiting.popleft().action()
 
     def _close_worker(self) -> None:
         with self._lock:
-            self._waiting.clear()
+            self._drop_waiting()
             super()._close_worker()

@@ -149,6 +149,9 @@ class Scene:
     def count(self, typed):
         return PromptCount(len(typed), True, 8192)
 
+    def take_unsent(self):
+        return []
+
     def history(self):
         return []
 

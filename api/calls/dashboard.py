@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from gputop_llm.core.commands import SUGGESTED, Load, Settings
 from gputop_llm.core.errors import BadInput, Problem
+from gputop_llm.core.folds.unloading import freed_by_unloading
 from gputop_llm.core.model import ENGINE_TITLES
 from gputop_llm.core.prompt_count import PromptCount
 from gputop_llm.core.readings import GpuProcess
@@ -57,7 +58,7 @@ class DashboardSession(Workbench):
         self._own_cards: dict[str, Card] = {}
         self._own_cards_t = 0.0
         self._job: Runtime[Any] | None = None
-        self._keeps_history = not request.no_text
+        self._keeps_history, self._has_typed = not request.no_text, False
         self._expanded: tuple[str, Expanded] | None = None
         interval = request.interval or (_SLOW_LINK_INTERVAL_S if low_bandwidth else _INTERVAL_S)
         super().__init__(self._shared_load, request.settings(), interval, None, recorder, request.api_key())
@@ -91,10 +92,14 @@ class DashboardSession(Workbench):
     def local_servers(self) -> dict[str, str]:
         from gputop_llm.sensors.server_processes import find_servers
 
+        snapshot = self.snapshot()
+        # With --engine llama-server our model has a server too, which would end as soon as it was picked.
+        own_pid = snapshot.worker_pid if snapshot.model and not snapshot.model.server else None
         return {
             server.address: f"{ENGINE_TITLES[server.kind]} of {server.user}, running"
             + ("" if server.port_seen else "; the port is a guess")
             for server in find_servers()
+            if server.pid != own_pid
         }
 
     def signal_process(self, process: GpuProcess, number: int) -> None:
@@ -127,7 +132,8 @@ class DashboardSession(Workbench):
         from gputop_llm.store.prompt_history import add_to_history
 
         self._expanded = None
-        self.ask(expand_files(typed).text)
+        self.ask(expand_files(typed).text, typed)
+        self._has_typed = True
         try:
             if self._keeps_history:
                 add_to_history(typed)
@@ -188,7 +194,9 @@ class DashboardSession(Workbench):
             model_name(model)
         except BadValue as problem:
             raise BadInput(str(problem)) from None
-        self._check(replace(self._checked_load(model), model=model))
+        load = self._accepted.get(model) or self._checked_load(model)
+        ram, vram = freed_by_unloading(self.snapshot())
+        self._check(replace(load, model=model, freed_ram=ram, freed_vram=vram))
 
     def save_text(self, kind: str, text: str) -> str:
         """Write a new private file in the working folder. Returns what to tell, or raises Problem."""
@@ -209,7 +217,7 @@ class DashboardSession(Workbench):
         super().load(model)
 
     def load_unchecked(self, context: int | None, layout: "RamLayout | None" = None) -> None:
-        """Load the model that was just refused for its size, and send the prompt that was waiting for it."""
+        """Load the model that was just refused for its size, and send a first prompt that waited for it."""
         snapshot = self.snapshot()
         if snapshot.requested:
             accepted = replace(self._load, context=context or self._load.context, check_room=False)
@@ -222,7 +230,8 @@ class DashboardSession(Workbench):
                 )
             self._accepted[snapshot.requested] = accepted
             self.load(snapshot.requested)
-            if self._last_prompt and not snapshot.turns:
+            # A typed one has gone back to the prompt box.
+            if self._last_prompt and not snapshot.turns and not self._has_typed:
                 self.ask(self._last_prompt)
 
     def start_race(self, lanes: "Lanes") -> "RaceSession":

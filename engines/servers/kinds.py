@@ -43,3 +43,13 @@ async def _recognise(http: Http, address: Address, owner: str) -> Dialect:
 
 async def read_counters(http: Http, address: Address, served: Served) -> Counters:
     return await dialect_of(served.kind).counters(http, address, served)
+
+
+async def check_access(http: Http, address: Address, asked: str | None) -> None:
+    """Raises Problem unless it answers and lets us in. llama-server lists its model without a key."""
+    served = await identify(http, address, asked)
+    try:
+        await read_counters(http, address, served)
+    except Refused as refusal:
+        if refusal.status == 401:
+            raise

@@ -58,7 +58,8 @@ class Painter:
     @property
     def may_paint(self) -> bool:
         widget, app = self._widget, self._widget.app
-        if app.is_headless or not self._has_private_parts():
+        # An app that has ended has given the terminal back, though its widgets still lose their focus.
+        if app.is_headless or not app.is_running or not self._has_private_parts():
             return False
         is_covered = widget.screen is not app.screen or app._notifications or widget.screen._layout_required
         return bool(app._driver and not is_covered and self._in_sight.width == widget.region.width)

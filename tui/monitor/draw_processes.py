@@ -44,6 +44,23 @@ def server_text(server: InferenceServer) -> str:
     return one_line(f"{ENGINE_TITLES[server.kind]} {server.model or ''}")
 
 
+def _brief_server(server: InferenceServer) -> str:
+    """A model's file without its folders; a hub id keeps its owner."""
+    model = server.model or ""
+    is_path = model.startswith(("/", ".", "~")) or model.endswith(".gguf")
+    return one_line(f"{ENGINE_TITLES[server.kind]} {_last_part(model) if is_path else model}")
+
+
+def _last_part(path: str) -> str:
+    return path.rstrip("/").rpartition("/")[2] or path
+
+
+def _brief_command(command: str) -> str:
+    """An environment's folders would fill the column before the script's name came."""
+    program, space, arguments = command.partition(" ")
+    return _last_part(program) + space + arguments if "/bin/" in program else command
+
+
 def command_text(process: GpuProcess) -> str:
     return one_line(process.command or process.name or "(not visible from here)")
 
@@ -84,6 +101,7 @@ def _text(row: Row, name: str) -> str:
 @lru_cache(maxsize=256)
 def _command(command: str, tag: str, width: int) -> Spans:
     """A server's name and model come before its command line, which is often a bare `python`."""
+    command = _brief_command(command)
     if not tag:
         return [(look.padded(command, width), "")]
     rest = width - cell_len(tag) - 2
@@ -102,7 +120,7 @@ def _line(row: Row, columns: list[Column], gap: str, is_selected: bool) -> Spans
         for column in figures
     ]
     start = gap.join(cells) + gap
-    tag = server_text(process.server) if process.server else ""
+    tag = _brief_server(process.server) if process.server else ""
     command = _command(command_text(process), tag, last.width)
     if is_selected:
         return [(">" + start[1:] + "".join(text for text, _ in command), SELECTED)]

@@ -11,6 +11,7 @@ from textual.widget import Widget
 
 from gputop_llm.core.errors import Problem
 from gputop_llm.core.folds.state import Snapshot
+from gputop_llm.core.readings import InferenceServer
 from gputop_llm.core.text import one_line
 from gputop_llm.tui.controller import Controller
 from gputop_llm.tui.monitor import view as views
@@ -38,7 +39,7 @@ class Monitor(Widget, can_focus=True):
         Binding("left", "next_gpu(-1)", show=False, tooltip="Select the GPU before"),
         Binding("right", "next_gpu(1)", show=False, tooltip="Select the next GPU"),
         Binding("pageup", "page(-1)", show=False),
-        Binding("pagedown", "page(1)", show=False, tooltip="A page down; also Pageup, Home and End"),
+        Binding("pagedown", "page(1)", show=False, tooltip="A page down; also PageUp, Home and End"),
         Binding("home", "jump(-1)", show=False),
         Binding("end", "jump(1)", show=False),
         Binding("tab", "other_table", show=False, tooltip="From a GPU to its processes, and back"),
@@ -58,6 +59,13 @@ class Monitor(Widget, can_focus=True):
         def __init__(self, row: Row) -> None:
             super().__init__()
             self.row = row
+
+    class Watched(Message):
+        """Asks the screen to watch this server."""
+
+        def __init__(self, server: InferenceServer) -> None:
+            super().__init__()
+            self.server = server
 
     def __init__(self, controller: Controller, view: View, redraw: Callable[[], None]) -> None:
         """`redraw` has the screen call `show` again, after a key has changed the view."""
@@ -182,7 +190,7 @@ class Monitor(Widget, can_focus=True):
         if row is None:
             await self.run_action("screen.devices")
         elif row.process.server and self.view.live:
-            self._controller.load(row.process.server.address)
+            self.post_message(self.Watched(row.process.server))
         else:
             self.post_message(self.Opened(row))
 

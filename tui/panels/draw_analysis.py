@@ -100,19 +100,24 @@ def timeline(snapshot: Snapshot, width: int, height: int) -> Drawing:
     return Drawing(lines, Text.assemble("Timeline", muted(f"  time per token, 0 to {duration(top)}")))
 
 
+def _why_no_probe(snapshot: Snapshot) -> str:
+    if snapshot.model and snapshot.model.server:
+        return "The probe times single steps, which a server hides. F3 benches it with --batch 1,2,4."
+    if snapshot.status == "empty":
+        return "Load a model first."
+    if snapshot.status == "probing":
+        return "Timing steps of 1, 2, 4 … tokens."
+    if snapshot.status == "ready":
+        return snapshot.failure.message if snapshot.failure else "No probe has been taken."
+    return "A probe is taken once the model is free."
+
+
 def probe(snapshot: Snapshot, width: int, height: int) -> Drawing:
     title = Text.assemble("Probe", muted("  the time of one step against the tokens in it"))
     bound = snapshot.run.decode.verdict.bound if snapshot.run else "unknown"
     result = read_probe(snapshot.probe, snapshot.model, bound) if snapshot.model else None
     if result is None:
-        waiting = (
-            "Load a model first."
-            if snapshot.status == "empty"
-            else "The probe starts as soon as the model is free."
-        )
-        return Drawing(
-            [muted("Timing steps of 1, 2, 4 … tokens." if snapshot.status == "probing" else waiting)], title
-        )
+        return Drawing(look.wrap(_why_no_probe(snapshot), width, MUTED), title)
     if snapshot.status == "probing":
         words = [muted(f"Timing larger steps; {result.steps[-1][0]:,} tokens so far.")]
     else:

@@ -67,6 +67,8 @@ def _table(run: Run, result: Breakdown, width: int) -> list[Text]:
 
 
 def _why_none(snapshot: Snapshot) -> str:
+    if snapshot.model and snapshot.model.server:
+        return "A server hides the inside of a step. Load the model's file itself for a breakdown."
     if snapshot.status == "probing":
         return "Timing decode steps part by part. The run's own figures stay as they are."
     if snapshot.status in ("loading", "generating"):

@@ -78,7 +78,9 @@ def chart_lines(points: Sequence[Point], plot: Plot, width: int, height: int) ->
     rows = (filled_blocks if plot.blocks else filled)(dots, max(1, height - 1), top)
 
     cells: list[Point | None] = [None] * columns
-    for dot, point in enumerate(points if plot.verdicts else (), first_dot):
+    # What came before the series began, as under another model, is not about it.
+    start = values.index(known[0]) if plot.verdicts else len(points)
+    for dot, point in enumerate(points[start:], first_dot + start):
         if point.bound and (cells[dot // 2] is None or point.phase == "prefill"):
             cells[dot // 2] = point
     bounds = [cell.bound if cell else None for cell in cells]

@@ -1,6 +1,7 @@
 """Two runs side by side."""
 
 from itertools import zip_longest
+from os.path import commonprefix
 
 from rich.text import Text
 
@@ -10,20 +11,41 @@ from gputop_llm.tui.look import ACCENT, BAD, GOOD, MUTED, TRACK, cell, muted, wr
 from gputop_llm.tui.widgets.panel import Drawing
 
 _NAME_WIDTH, _REMARK_WIDTH, _MOST_SIDE_WIDTH = 15, 27, 44
-_ANSWER_SHOWN = 6000
+_ANSWER_SHOWN, _SHARED_SHOWN, _MOST_VALUE_LINES = 6000, 6, 3
 _REMARK_STYLES = {True: f"bold {GOOD}", False: f"bold {BAD}", None: MUTED}
+
+
+def _from_where_they_part(old: str, new: str, room: int) -> tuple[str, str]:
+    """Two paths or two system prompts may agree for longer than there is room."""
+    hidden = len(commonprefix([old, new])) - _SHARED_SHOWN  # noqa: RUF071
+    if old == new or hidden <= 1 or max(len(old), len(new)) <= room:
+        return old, new
+    return f"…{old[hidden:]}", f"…{new[hidden:]}"
+
+
+def _value_lines(value: str, width: int, style: str) -> list[Text]:
+    lines = wrap(value, width, style)
+    if len(lines) > _MOST_VALUE_LINES:
+        lines[_MOST_VALUE_LINES - 1].append(" …")
+    return lines[:_MOST_VALUE_LINES]
 
 
 def _table_lines(row: words.Row, width: int, style: str = "") -> list[Text]:
     """In a narrow terminal the remark goes below its row."""
     has_column = width >= 66
-    side = min(_MOST_SIDE_WIDTH, (width - _NAME_WIDTH - _REMARK_WIDTH * has_column) // 2)
-    values = [Text.assemble(cell(Text(value, style), side - 1), " ") for value in (row.old, row.new)]
-    line = Text.assemble(cell(muted(row.name), _NAME_WIDTH), *values)
+    sides_width = width - _NAME_WIDTH - _REMARK_WIDTH * has_column
+    room = max(1, min(_MOST_SIDE_WIDTH, sides_width // 2) - 1)
+    columns = [_value_lines(value, room, style) for value in _from_where_they_part(row.old, row.new, room)]
+    lines = [
+        Text.assemble(cell(name, _NAME_WIDTH), cell(old, room), " ", cell(new, room), " ")
+        for name, old, new in zip_longest([muted(row.name)], *columns, fillvalue=Text())
+    ]
     remark = Text(row.remark, _REMARK_STYLES[row.is_better])
     if has_column:
-        return [Text.assemble(line, remark)]
-    return [line, Text.assemble("  ", remark)] if row.remark else [line]
+        lines[0].append(remark)
+    elif row.remark:
+        lines.append(Text.assemble("  ", remark))
+    return lines
 
 
 def _answers(pair: Pair, width: int) -> list[Text]:

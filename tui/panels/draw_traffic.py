@@ -53,6 +53,35 @@ def _advice_lines(snapshot: Snapshot, width: int, room: int) -> list[Text]:
     return lines
 
 
+def _why_no_verdict(seen: Traffic) -> str:
+    if seen.running == 0:
+        return "Idle."
+    if seen.running is None or (lacks_passes(seen) and seen.missing):
+        return ""  # What is missing says why.
+    return "A verdict needs a second of steady decoding."
+
+
+def _in_brief(snapshot: Snapshot, seen: Traffic, width: int) -> list[Text]:
+    known = _figures(seen, with_missing=False)
+    line = look.fit(known, width, "  ") if known else look.cell(muted(seen.missing or ""), width)
+    return [line, *_advice_lines(snapshot, width, room=1)]
+
+
+def _in_full(snapshot: Snapshot, seen: Traffic, width: int, rows: int) -> list[Text]:
+    phase = snapshot.in_flight
+    lines = _flowed(_figures(seen, with_missing=width >= _NARROW), width)
+    if phase is None or snapshot.model is None:
+        words = _why_no_verdict(seen)
+    elif phase.verdict.bound == "unknown":
+        words = no_verdict(snapshot.model, phase)
+    else:
+        lines += roof_bars(phase, width)
+        words = batch_text(seen)
+    advice = _advice_lines(snapshot, width, room=rows - len(lines))
+    remarks = Text.assemble(words + " " * bool(words), muted(one_line(seen.missing or "")))
+    return [*lines[: max(0, rows - len(advice))], *advice, *look.wrap_text(remarks, width)]
+
+
 def traffic(snapshot: Snapshot, width: int, height: int) -> Drawing:
     """In full until a prompt of our own has run, and then in one line and any advice."""
     model, seen, phase = snapshot.model, snapshot.traffic, snapshot.in_flight
@@ -68,28 +97,9 @@ def traffic(snapshot: Snapshot, width: int, height: int) -> Drawing:
         title.append("  lost; reconnecting", f"bold {look.BAD}")
         lines = look.wrap(seen.error, width, look.BAD)
     elif snapshot.run:
-        known = _figures(seen, with_missing=False)
-        lines = [look.fit(known, width, "  ") if known else look.cell(muted(seen.missing or ""), width)]
-        lines += _advice_lines(snapshot, width, room=1)
-        rows = len(lines)
+        return Drawing(_in_brief(snapshot, seen, width), title)
     else:
-        lines = _flowed(_figures(seen, with_missing=width >= _NARROW), width)
-        words = (
-            "Idle."
-            if seen.running == 0
-            else ""
-            if seen.running is None or (lacks_passes(seen) and seen.missing)
-            else "A verdict needs a second of steady decoding."
-        )
+        lines = _in_full(snapshot, seen, width, rows)
         if phase and phase.verdict.bound != "unknown":
             title.append(f" {evidence(phase)}", MUTED)
-            lines += roof_bars(phase, width)
-            words = batch_text(seen)
-        elif phase:
-            words = no_verdict(model, phase)
-        advice = _advice_lines(snapshot, width, room=rows - len(lines))
-        lines = [*lines[: max(0, rows - len(advice))], *advice]
-        lines += look.wrap_text(
-            Text.assemble(words + " " * bool(words), muted(one_line(seen.missing or ""))), width
-        )
     return Drawing([*lines, *[Text()] * rows][:rows], title)

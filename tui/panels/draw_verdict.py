@@ -77,7 +77,7 @@ def roof_bars(phase: Phase, width: int) -> list[Text]:
             out_of(phase.bytes_s, demand.bandwidth_roof, "B/s"),
             out_of(phase.flops_s, demand.compute_roof, "FLOP/s"),
         ]
-    amount_width = 28 if width >= 52 else 0
+    amount_width = max(28, 1 + max(map(len, amounts))) if width >= 52 else 0
     rows: list[tuple[Bound, float | None]] = [
         ("memory", verdict.memory_fraction),
         ("compute", verdict.compute_fraction),
@@ -105,24 +105,27 @@ def _speed(phase: Phase) -> Text:
     )
 
 
+def _asides(run: Run, phase: Phase) -> list[str]:
+    """The counters' line, if there is one, comes first."""
+    counters, probed, servers = counters_line(phase), probe_line(phase), servers_line(run)
+    asides = [counters and f"counters: {counters}", above_roof(run, phase)]
+    if phase.tokens:
+        asides.append(phase.note or (probed and f"probe: {probed}"))
+    if phase.name == "decode":
+        asides.append(servers and f"server's own: {servers}")
+    return [aside for aside in asides if aside]
+
+
 def _body(run: Run, phase: Phase, figures: list[Text], width: int, height: int) -> Drawing:
     words = look.wrap(advice(run, phase), width) if phase.tokens or phase.note else []
-    counters = counters_line(phase)
-    asides = [f"counters: {counters}" if counters else None, above_roof(run, phase)]
-    asides += [
-        (phase.note or (probe_line(phase) and f"probe: {probe_line(phase)}")) if phase.tokens else None,
-        servers_line(run) and f"server's own: {servers_line(run)}",
-    ]
-    aside_lines = [
-        look.cell(muted(aside), width) for aside in asides[: 3 + (phase.name == "decode")] if aside
-    ]
+    asides = _asides(run, phase)
+    surprise = asides[0] if phase.counters_disagree else above_roof(run, phase)
     room = height - 3
     # A surprise outranks the end of the advice when there is no room for both.
-    if len(words) >= room > 1 and (phase.counters_disagree or asides[1]):
+    if surprise and len(words) >= room > 1:
         words = [*words[: room - 2], look.cell(" ".join(line.plain for line in words[room - 2 :]), width)]
-        aside_lines = (
-            aside_lines[:1] if phase.counters_disagree else [look.cell(muted(asides[1] or ""), width)]
-        )
+        asides = [surprise]
+    aside_lines = [look.cell(muted(aside), width) for aside in asides]
     if phase.counters_disagree:
         aside_lines[0].stylize(look.BAD)
     title = _title(phase)
@@ -155,10 +158,18 @@ def _loading_lines(snapshot: Snapshot, width: int) -> list[Text]:
     return [*lines, look.spread(muted("Esc cancels."), muted(elapsed and f"{elapsed} so far"), width)]
 
 
+def _ending(name: str, room: int) -> str:
+    """The end of a long path names the model, and its start does not."""
+    name = one_line(name)
+    return name if len(name) <= room else f"…{name[-max(1, room - 1) :]}"
+
+
 def _waiting(snapshot: Snapshot, width: int) -> Drawing:
     if snapshot.status == "loading":
         lines = _loading_lines(snapshot, width)
-        return Drawing(lines, Text(f"Loading {one_line(snapshot.requested or '')}", f"bold {look.TEXT}"))
+        return Drawing(
+            lines, Text(f"Loading {_ending(snapshot.requested or '', width - 12)}", f"bold {look.TEXT}")
+        )
     if snapshot.model is None:
         return Drawing(
             look.wrap(
@@ -186,12 +197,9 @@ def decode(snapshot: Snapshot, width: int, height: int) -> Drawing:
     ]
     if run.counted and run.counted.decode_tok_s:
         figures.insert(1, figure(number(run.counted.decode_tok_s), name="server's"))
-    figures.append(
-        figure(
-            f"{'~' * run.estimated}{run.generated_tokens:,}",
-            "tokens" + (", stopped" if run.finish_reason == "cancelled" else ""),
-        )
-    )
+    unit = "token" if run.generated_tokens == 1 else "tokens"
+    stopped = ", stopped" if run.finish_reason == "cancelled" else ""
+    figures.append(figure(f"{'~' * run.estimated}{run.generated_tokens:,}", unit + stopped))
     return _body(run, phase, figures, width, height)
 
 

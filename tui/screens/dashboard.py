@@ -162,11 +162,23 @@ class Dashboard(WorkbenchScreen, PagesScreen):
     def on_monitor_opened(self, event: Monitor.Opened) -> None:
         self.app.push_screen(Detail(lambda: event.row, process_page))
 
+    def on_monitor_watched(self, event: Monitor.Watched) -> None:
+        snapshot, server = self._controller.snapshot(), event.server
+        if snapshot.model is None:
+            self._controller.load(server.address)
+        elif server.pid in (snapshot.worker_pid, *snapshot.model.server_pids):  # It is our model already.
+            self.action_monitor()
+        else:
+            self.action_pick(server.address)
+
     def action_stop(self) -> None:
         if self._controller.snapshot().status in ("loading", "generating", "probing"):
             self._controller.stop()
         elif not self._prompt.disabled:
             self.set_focus(self._transcript if self._prompt.has_focus else self._prompt)
+
+    def action_scroll_output(self, direction: int) -> None:
+        self._transcript.action_page(direction)
 
     def action_devices(self) -> None:
         def source() -> Snapshot:
@@ -185,7 +197,8 @@ class Dashboard(WorkbenchScreen, PagesScreen):
     def action_help(self) -> None:
         if self.has_class("monitor"):
             keys = self._monitor.offered_bindings()
-            self.app.push_screen(help_screen(self, MONITOR_TERMS, *keys, without=MODEL_ACTIONS))
+            without = MODEL_ACTIONS if self.check_action("monitor", ()) else (*MODEL_ACTIONS, "monitor")
+            self.app.push_screen(help_screen(self, MONITOR_TERMS, *keys, without=without))
         else:
             prompt_keys = PromptBox.BINDINGS if self.replay_bar is None else ()
             self.app.push_screen(help_screen(self, DASHBOARD_TERMS, *prompt_keys))

@@ -67,6 +67,8 @@ KEYS: list[BindingType] = [
         show=False,
         tooltip="Switch between the prompt and the output, which scrolls",
     ),
+    Binding("pageup", "scroll_output(-1)", show=False, tooltip="Scroll the output back, even while typing"),
+    Binding("pagedown", "scroll_output(1)", show=False, tooltip="Scroll the output on"),
     Binding("ctrl+f,f", "fleet", "fleet", show=False, tooltip="Show the GPUs of --dcgm and --prometheus"),
     Binding("ctrl+s,s", "save", "save", show=False, tooltip="Save what has happened so far, for `replay`"),
     Binding("f1,question_mark,h", "help", "help", key_display="f1", tooltip="Show this page"),
@@ -98,6 +100,8 @@ MODEL_ACTIONS = (
     "pictures",
     "chart(-1)",
     "chart(1)",
+    "scroll_output(-1)",
+    "scroll_output(1)",
     "app.focus_next",
 )
 """The monitor's help leaves these out."""

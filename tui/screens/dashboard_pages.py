@@ -59,15 +59,19 @@ class PagesScreen(LiveScreen):
     def action_explain(self) -> None:
         self._open(draw_analysis.explanation)
 
+    def _can_time_steps(self) -> bool:
+        model = self._controller.snapshot().model
+        return self.replay_bar is None and not (model and model.server)
+
     def action_probe(self) -> None:
-        if self.replay_bar is None:
+        if self._can_time_steps():
             self._controller.probe()
         self._open(draw_analysis.probe)
 
     def action_breakdown(self) -> None:
         from gputop_llm.tui.panels.draw_breakdown import step_parts
 
-        if self.replay_bar is None:
+        if self._can_time_steps():
             self._controller.break_down()
         self._open(step_parts)
 

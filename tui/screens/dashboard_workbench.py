@@ -21,6 +21,7 @@ class WorkbenchScreen(LiveScreen):
     def _follow(self, snapshot: Snapshot) -> None:
         if snapshot.model and snapshot.requested and self._recent[:1] != [snapshot.requested]:
             self._recent.insert(0, snapshot.requested)
+        self._restore_unsent()
         if self._prompt.value and (size := self._controller.count(self._prompt.value)):
             self._prompt.show_size(size)
         if self._rerun_number is None:
@@ -32,6 +33,11 @@ class WorkbenchScreen(LiveScreen):
             self._rerun_number = None
             if last.finish_reason in ("length", "stop"):
                 self._show_rerun()
+
+    def _restore_unsent(self) -> None:
+        if unsent := self._controller.take_unsent():
+            self._prompt.value = "\n".join(filter(None, [*unsent, self._prompt.value]))
+            self.tell("The prompt that waited was not sent. It is back in the box.")
 
     def _show_rerun(self) -> None:
         if self._prompt.value or self.has_class("monitor"):  # A new screen would swallow the typing.
@@ -87,7 +93,7 @@ class WorkbenchScreen(LiveScreen):
         texts = {"answer": run.answer, "figures": run_text(run, False, (), _COPIED_WIDTH).lstrip("\n")}
         self.app.push_screen(CopyDialog(texts, self._controller.save_text))
 
-    def action_pick(self) -> None:
+    def action_pick(self, chosen: str | None = None) -> None:
         from gputop_llm.tui.screens.picker import Picker
 
         controller = self._controller
@@ -98,5 +104,5 @@ class WorkbenchScreen(LiveScreen):
 
         check = controller.check_model if controller.snapshot().model else None  # Else nothing is at stake.
         cached, servers = controller.cached_models(), controller.local_servers()
-        picker = Picker(self._recent, cached, servers, check, controller.ready_made)
+        picker = Picker(self._recent, cached, servers, check, controller.ready_made, chosen)
         self.app.push_screen(picker, load)

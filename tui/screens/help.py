@@ -63,6 +63,8 @@ RACE_TERMS = (
 _KEY_NAMES = {
     "question_mark": "?",
     "escape": "Esc",
+    "pageup": "PageUp",
+    "pagedown": "PageDown",
     "plus": "+",
     "equals_sign": "=",
     "minus": "-",

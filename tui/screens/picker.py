@@ -14,13 +14,20 @@ from textual.widgets import Input, OptionList, Static
 
 from gputop_llm.core.address import is_address
 from gputop_llm.core.commands import SUGGESTED
-from gputop_llm.core.errors import Problem
+from gputop_llm.core.errors import NoRoom, Problem
 from gputop_llm.core.text import one_line
 from gputop_llm.tui.screens.ready_made import LookUp, ReadyMade
 from gputop_llm.tui.widgets.ordered_input import OrderedInput
 from gputop_llm.tui.widgets.panel import literal
 
 _HINT = "Enter loads, Tab copies a name (to add :Q4_0, say), F2 lists its ready-made versions, Esc closes"
+
+
+def _way_on(model: str, problem: Problem) -> str:
+    """Empty where the load could only fail."""
+    if isinstance(problem, NoRoom):
+        return "Enter again unloads it, and offers ways to load this one."
+    return "Enter again unloads it and waits for the server." if is_address(model) else ""
 
 
 class _Checked(Message):
@@ -45,12 +52,17 @@ class Picker(ModalScreen[str | None]):
         servers: dict[str, str],
         check: Callable[[str], None] | None = None,
         ready_made: LookUp | None = None,
+        chosen: str | None = None,
     ) -> None:
-        """`check` raises Problem for a model that could not load. It is called on a thread."""
+        """`check` raises Problem for a model that could not load. It is called on a thread.
+
+        `chosen` is checked at once, as if it had been typed.
+        """
         super().__init__()
-        self._check, self._ready_made = check, ready_made
+        self._check, self._ready_made, self._first = check, ready_made, chosen
         self._checking: str | None = None
         self._refused: str | None = None
+        """What a second Enter loads in spite of its check."""
         self._notes = (
             {SUGGESTED: "download, 0.7 GB"}
             | dict.fromkeys(cached, "cached")
@@ -70,7 +82,9 @@ class Picker(ModalScreen[str | None]):
             yield Static(_HINT, classes="hint")
 
     def on_mount(self) -> None:
-        self._offer("")
+        self._offer(self._first or "")
+        if self._first:
+            self._choose()
 
     def on_input_changed(self, event: Input.Changed) -> None:
         self._checking = self._refused = None
@@ -127,8 +141,7 @@ class Picker(ModalScreen[str | None]):
 
     def _choose(self) -> None:
         model, check = self._chosen(), self._check
-        # A server that is not up yet can be waited for.
-        if check is None or (model == self._refused and is_address(model)):
+        if check is None or model == self._refused:
             self.dismiss(model)
         elif model != self._checking:
             self._checking = model
@@ -151,6 +164,6 @@ class Picker(ModalScreen[str | None]):
         if event.problem is None:
             self.dismiss(event.model)
             return
-        self._refused = event.model
-        way_on = " Enter again unloads it and waits for the server." if is_address(event.model) else ""
-        self._say(f"{event.problem} The loaded model stays.{way_on}", "bold $error")
+        way_on = _way_on(event.model, event.problem)
+        self._refused = event.model if way_on else None
+        self._say(f"{event.problem} The loaded model stays. {way_on}", "bold $error")

@@ -95,7 +95,9 @@ class Transcript(Panel[Snapshot], can_focus=True):
             lines[-1] = [*lines[-1], ("▌", GOOD)]
         drafts = snapshot.run.speculation if snapshot.run else None
         legend = f"  drafts underlined: {speculation_brief(drafts)}" if drafts else ""
-        return Drawing(lines, f"Output  {below:,} more lines; End follows" if below else f"Output{legend}")
+        return Drawing(
+            lines, f"Output  {below:,} more lines; PageDown goes on" if below else f"Output{legend}"
+        )
 
     def action_move(self, rows: int) -> None:
         top = max(0, (self._last_top if self._top is None else self._top) + rows)
