@@ -26,6 +26,9 @@ class Arena(Protocol):
     def has_time(self, turns: int, purpose: Purpose) -> bool:
         """For that many more turns. A search leaves time for the proof."""
 
+    def has_time_for(self, indexes: Sequence[int], purpose: Purpose) -> bool:
+        """For a turn of each of these contenders."""
+
     def divergence(self, index: int) -> float | None:
         """Its mean KL divergence from the starting point; None if that could not be had."""
 
@@ -77,8 +80,7 @@ class Search:
             if isinstance(loads, str):
                 self._arena.skip(knob, loads)
                 continue
-            while loads and not self._arena.has_time(2 * (len(loads) + 1), "search"):
-                loads.pop()
+            loads = self._affordable(loads)
             if not loads:
                 self._arena.skip(knob, "no_time")
                 continue
@@ -90,6 +92,15 @@ class Search:
                 ]
             self._contest([self._arena.enter(load, knob, phase, holder) for load in loads], knob)
 
+    def _affordable(self, loads: list[Load]) -> list[Load]:
+        """As many as get two rounds. The first rival of all needs time for one: it may be far faster."""
+        count = len(loads)
+        while count and not self._arena.has_time(2 * (count + 1), "search"):
+            count -= 1
+        if not count and not self._arena.snapshot().has_compared and self._arena.has_time(2, "search"):
+            count = 1
+        return loads[:count]
+
     def prove(self) -> None:
         """Fresh turns, since the search's own figures favour whoever was lucky in it."""
         now = self._arena.snapshot()
@@ -98,9 +109,8 @@ class Search:
             undecided = len(pair) > 1 and not contest.is_settled(
                 self._arena.snapshot().proof_ratios(now.goal.phase)
             )
-            if (rounds >= contest.USUAL_ROUNDS and not undecided) or not self._arena.has_time(
-                len(pair), "proof"
-            ):
+            is_done = rounds >= contest.USUAL_ROUNDS and not undecided
+            if is_done or not self._arena.has_time_for(pair, "proof"):
                 return
             self._seed += 1
             if not all(self._arena.take_turn(index, "proof", self._seed) for index in pair):
@@ -112,7 +122,7 @@ class Search:
         holder, phase = now.leader, space.judged_by(knob, now.goal)
         rounds: dict[int, list[float]] = {index: [] for index in challengers}
         order = [holder, *challengers]
-        while len(order) > 1 and self._arena.has_time(len(order), "search"):
+        while len(order) > 1 and self._arena.has_time_for(order, "search"):
             self._seed += 1
             ran = [index for index in order if self._arena.take_turn(index, "search", self._seed)]
             contenders = self._arena.snapshot().contenders

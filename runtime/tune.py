@@ -4,7 +4,7 @@ import contextlib
 import math
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from importlib.resources import files
 from statistics import median
 from typing import NamedTuple
@@ -21,7 +21,7 @@ from gputop_llm.core.model import CPU, Roofs
 from gputop_llm.core.search import Purpose, Search
 from gputop_llm.core.sweep import Cell, Pace
 from gputop_llm.core.trial import Trial
-from gputop_llm.core.tuning import contest
+from gputop_llm.core.tuning.allowance import TurnTimes
 from gputop_llm.core.tuning.goal import Goal, Knob, Outcome, PhaseName, SkipReason
 from gputop_llm.core.tuning.space import Situation, size_job
 from gputop_llm.models.outline import read_outline
@@ -33,11 +33,6 @@ from gputop_llm.runtime.logits_file import nameless_file, path_for_workers
 from gputop_llm.store.exports import save_here
 from gputop_llm.store.provenance import now_text, program_version
 from gputop_llm.store.recorder import Recorder
-
-# A turn is cut off once it has taken this many times as long as the slowest that ended, and these seconds.
-_PATIENCE, _GRACE_S = 5, 5
-_PROOF_TURNS = 2 * contest.USUAL_ROUNDS
-_MOST_RESERVED = 0.4
 
 
 class TunePlan(NamedTuple):
@@ -65,8 +60,9 @@ class TuneSession(Runtime[TuneSnapshot]):
         self._open_worker = contextlib.ExitStack()
         self._in_force: Load | None = None
         self._deadline = math.inf
-        self._turn_seconds: list[tuple[int, float]] = []
+        self._times = TurnTimes()
         self._last_failure: ev.Failed | None = None
+        self._timed_from = 0.0
         self._has_reference_logits = False
         super().__init__(TuneState(), (journal.add_from_job if journal else None, listener))
         self._logits = self._resources.enter_context(nameless_file())
@@ -82,6 +78,8 @@ class TuneSession(Runtime[TuneSnapshot]):
     def _react(self, event: ev.Event) -> None:
         if isinstance(event, ev.Failed):
             self._last_failure = event
+        elif isinstance(event, ev.Measured) and event.streams:
+            self._timed_from = event.streams[0].sent_t
         super()._react(event)
 
     def _tune(self, stopping: threading.Event) -> None:
@@ -121,20 +119,17 @@ class TuneSession(Runtime[TuneSnapshot]):
         self.publish(ev.Skipped(time.monotonic(), knob, reason))
 
     def has_time(self, turns: int, purpose: Purpose) -> bool:
-        usual = median(self._recent_seconds())
-        return time.monotonic() + turns * usual <= self._limit(purpose)
+        return self.has_time_for([self.snapshot().leader] * turns, purpose)
 
-    def _recent_seconds(self) -> list[float]:
-        """Of the turns of the leader and the starting point: a loser's say nothing of the next ones."""
-        now = self.snapshot()
-        return [s for index, s in self._turn_seconds if index in (now.leader, now.reference)][-4:] or [0]
+    def has_time_for(self, indexes: Sequence[int], purpose: Purpose) -> bool:
+        return time.monotonic() + self._times.round_s(indexes, self.snapshot().leader) <= self._limit(purpose)
 
     def _limit(self, purpose: Purpose) -> float:
-        if purpose == "proof":
+        now = self.snapshot()
+        # Time held back from the first contest would leave nothing to prove.
+        if purpose == "proof" or not now.has_compared:
             return self._deadline
-        # Its turns go back and forth between two contenders, and so are among the slowest.
-        reserve = _PROOF_TURNS * max(self._recent_seconds())
-        return self._deadline - min(reserve, _MOST_RESERVED * self._plan.goal.budget_s)
+        return self._deadline - self._times.proof_s({now.leader, now.reference}, now.goal.budget_s)
 
     def situation(self) -> Situation:
         now = self.snapshot()
@@ -174,17 +169,27 @@ class TuneSession(Runtime[TuneSnapshot]):
         before = self._turns_of(index)
         self.publish(ev.TurnStarted(started, index, purpose))
         # Until something has been measured there is no result to keep, so nothing is cut.
-        limit = self._limit(purpose) if self._turn_seconds else math.inf
+        limit = self._limit(purpose) if self._times else math.inf
         with self._judging_failure(index, limit):
             retune = self._put_in_force(load, limit)
             if self.snapshot().cell is None:
                 self._size_job(index)
                 started = time.monotonic()
-            patience = _PATIENCE * max((s for _, s in self._turn_seconds), default=math.inf) + _GRACE_S
             turn = TakeTurn(self.snapshot().cell or Cell(), seed, self._plan.prompt, retune)
-            self._ask(turn, ev.CellEnded, min(limit, time.monotonic() + patience))
-            self._turn_seconds.append((index, time.monotonic() - started))
+            asked = time.monotonic()
+            self._ask(turn, ev.CellEnded, min(limit, asked + self._times.patience_s))
+            filling_s = max(0, self._timed_from - asked) if self._keeps_depth(load) else 0
+            self._times.add(index, time.monotonic() - started, filling_s)
         return self._turns_of(index) > before
+
+    def _can_retune(self, load: Load) -> bool:
+        first = self.snapshot().model
+        return first is not None and first.engine == "llamacpp" and not load.draft
+
+    def _keeps_depth(self, load: Load) -> bool:
+        """Whether the depth is still in the cache after a rival's turn."""
+        goal = self._plan.goal
+        return goal.depth > 0 and goal.batch == 1 and self._can_retune(load)
 
     def _turns_of(self, index: int) -> int:
         contender = self.snapshot().contenders[index]
@@ -244,8 +249,7 @@ class TuneSession(Runtime[TuneSnapshot]):
         old, self._in_force, first = self._in_force, load, self.snapshot().model
         if old == load:
             return None
-        can_retune = first and first.engine == "llamacpp" and not load.draft
-        if old and can_retune and _weights_and_drafts(old) == _weights_and_drafts(load):
+        if old and self._can_retune(load) and _weights_and_drafts(old) == _weights_and_drafts(load):
             return load
         self._open_worker.close()
         self._open_worker.callback(self._end_worker)

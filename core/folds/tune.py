@@ -72,6 +72,11 @@ class TuneSnapshot(Struct, frozen=True):
             return next((n for n, each in enumerate(self.contenders) if each.outcome == "won"), 0)
         return 0
 
+    @property
+    def has_compared(self) -> bool:
+        """Whether any contest has ended with a ratio."""
+        return any(each.ratio is not None for each in self.contenders)
+
     def proof_ratios(self, phase: PhaseName) -> list[float]:
         if self.leader == self.reference:
             return []

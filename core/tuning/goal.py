@@ -17,7 +17,7 @@ Knob = Literal[
 Outcome = Literal["won", "tied", "slower", "failed", "too_slow", "damaged", "unscored", "no_time"]
 SkipReason = Literal[
     "no_gpu", "all_on_gpu", "one_device", "one_core", "at_roof", "small_cache", "one_pass", "not_this_job",
-    "no_max_kl", "no_logits", "no_source", "nothing_smaller", "no_time",
+    "no_max_kl", "no_logits", "no_source", "nothing_smaller", "no_time", "no_flash",
 ]  # fmt: skip
 
 

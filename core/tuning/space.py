@@ -14,12 +14,16 @@ from gputop_llm.core.shape import ModelShape
 from gputop_llm.core.sweep import Cell, Pace
 from gputop_llm.core.tuning.contest import MARGIN
 from gputop_llm.core.tuning.goal import Aim, Goal, Knob, PhaseName, SkipReason
+from gputop_llm.core.tuning.llama_flags import USUAL_CHUNK
 from gputop_llm.core.units import GIB
 
 # Per byte, attention has run five times slower than the weights, so a smaller share cannot gain the margin.
 _LEAST_ATTENTION_SHARE = 0.005
 # A turn's timed part takes about this share of the budget.
 _TURN_SHARE = 1 / 120
+# The shortest job, unless it would take more than this share of the budget.
+_USUAL_LEAST, _VERY_LEAST, _LONGEST_TURN_SHARE = Cell(32, 8), Cell(8, 4), 1 / 20
+_EXLLAMA_CHUNK = 2048
 _GGUF_QUANTS = {"Q8_0": 8.5, "Q4_K_M": 4.9, "Q4_0": 4.5}
 _EXL2_QUANTS = {"8.0bpw": 8.0, "6.0bpw": 6.0, "4.0bpw": 4.0}
 
@@ -61,9 +65,11 @@ def size_job(goal: Goal, pace: Pace, room: int) -> Cell:
         (2 * seconds, 0.2 * seconds) if goal.aim == "prefill" else (0.4 * seconds, 0.6 * seconds)
     )
     step_s = pace.step_s + (goal.batch - 1) * pace.prompt_token_s
-    gen = goal.gen_tokens or max(2, min(128, room // 2, max(8, int(decode_s / step_s))))
+    usual_s = _USUAL_LEAST.gen_tokens * step_s + _USUAL_LEAST.prompt_tokens * goal.batch * pace.prompt_token_s
+    least = _USUAL_LEAST if usual_s <= goal.budget_s * _LONGEST_TURN_SHARE else _VERY_LEAST
+    gen = goal.gen_tokens or max(2, min(128, room // 2, max(least.gen_tokens, int(decode_s / step_s))))
     affordable = prompt_s / (goal.batch * pace.prompt_token_s)
-    prompt = 2 ** int(math.log2(min(4096, max(32, affordable))))
+    prompt = 2 ** int(math.log2(min(4096, max(least.prompt_tokens, affordable))))
     return Cell(goal.prompt_tokens or max(1, min(prompt, room - gen)), gen, goal.depth, goal.batch)
 
 
@@ -121,6 +127,8 @@ def _prefill_threads(now: Situation) -> Options:
 
 
 def _flash_attn(now: Situation) -> Options:
+    if now.load.flash_attn == "auto" and now.model.attention.endswith(" torch"):
+        return "no_flash"  # ExLlamaV2 would have used it, so `off` is what runs already.
     if _at_roof(now):
         return "at_roof"
     if not now.model.gpus and _attention_is_small(now):
@@ -133,9 +141,11 @@ def _chunk(now: Situation) -> Options:
         return "not_this_job"
     tokens, present = now.cell.prompt_tokens * now.cell.batch, now.model.prefill_chunk
     sizes = (2048, 1024, 512, 256) if now.model.gpus else (512, 256, 128, 64)
-    # Chunks that hold the whole prompt all do the same.
-    distinct = {min(size, tokens): size for size in sizes if min(size, tokens) != min(present, tokens)}
-    return [replace(now.load, chunk=size) for size in distinct.values()] or "one_pass"
+    # Chunks that hold the whole prompt all do the same, so the default stands for them.
+    usual = _EXLLAMA_CHUNK if engine_spec(now.model.engine).needs_gpu else USUAL_CHUNK
+    holding = sorted(size for size in sizes if size >= max(tokens, usual))[:1] if present < tokens else []
+    shorter = [size for size in sizes if size < tokens and size != present]
+    return [replace(now.load, chunk=size) for size in holding + shorter] or "one_pass"
 
 
 def _split(now: Situation) -> Options:

@@ -35,6 +35,7 @@ _SKIPS: dict[SkipReason, str] = {
     "no_source": "the model is quantized already; give an F16 version, or a hub id with :QUANT",
     "nothing_smaller": "no usual one has fewer bytes",
     "no_time": "the budget ran out; raise --budget",
+    "no_flash": "it needs the flash-attn package and an Ampere or newer GPU",
 }
 _OUTCOMES: dict[Outcome, str] = {
     "won": "won", "tied": "no gain", "slower": "slower", "failed": "failed", "too_slow": "cut off: slow",
@@ -172,6 +173,8 @@ def remarks(tune: TuneSnapshot) -> list[str]:
 
 def doing(tune: TuneSnapshot) -> str:
     turn = tune.turn
+    if turn and turn.purpose == "pilot":
+        return "Sizing the job"
     if turn is None or tune.cell is None:
         return tune.progress.stage if tune.progress else "Starting"
     verb = {"proof": "Measuring afresh", "score": "Scoring"}.get(turn.purpose, "Measuring")
