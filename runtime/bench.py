@@ -114,7 +114,7 @@ class BenchSession(Runtime[BenchSnapshot]):
 
     @property
     def _is_split_automatically(self) -> bool:
-        load, model = self._plan.load, self._model
+        load, model = self._in_force, self._model
         by_hand = load.gpu_split or load.tensor_parallel
         return model.engine == "exllamav2" and len(model.gpus) > 1 and not by_hand
 

@@ -10,19 +10,32 @@ from typing import Annotated, Any
 from gputop_llm.core.commands import Load
 from gputop_llm.core.errors import BadInput
 from gputop_llm.core.sweep import MOST_CELLS, MOST_STREAMS, Cell, Limits, grid
-from gputop_llm.core.variants import VARIED, Variant, combinations
+from gputop_llm.core.variants import TENSOR_PARALLEL, VARIED, Value, Variant, combinations
 from gputop_llm.models.spec import names_a_server
 from gputop_llm.reports.bench import SUFFIXES
 from gputop_llm.requests.base import Flag, Request, flags_of
 from gputop_llm.requests.common import MODEL, FileName, FileNames, LoadingOneModel, Recorded, export_flag
 from gputop_llm.requests.defaults import checked
-from gputop_llm.requests.values import file_name, listed, seconds, switch, token_count, within
+from gputop_llm.requests.values import (
+    BadValue,
+    file_name,
+    gpu_split,
+    listed,
+    seconds,
+    switch,
+    token_count,
+    within,
+)
 from gputop_llm.runtime.bench import DEFAULT_REPEATS, BenchPlan
 from gputop_llm.store.saved_results import saved_cells, saved_variants
 
 _MOST_TOKENS = 2**22
 _USUAL = Cell()
 _SWEEP = "sweep (each LIST as in 1,4,16)"
+_NO_DRAFTS = (
+    "A bench feeds random tokens, which say nothing of drafts. Compare drafters on your text with "
+    "`race MODEL --draft ngram,SMALL_MODEL -p TEXT`, and lengths with `tune MODEL --draft ngram -p TEXT`."
+)
 
 
 def _axis(low: int, high: int, meaning: str, short: str | None = None) -> Flag:
@@ -42,6 +55,35 @@ def _or_list(name: str) -> Flag:
 
     choices = f"{', '.join(flag.choices)}; " if flag.choices else ""
     return flag._replace(read=read, metavar="LIST", help=choices + flag.help, choices=None)
+
+
+def _one_of_splits(value: object) -> str:
+    """In the spelling that a variant keeps."""
+    word = value.strip().lower() if isinstance(value, str) else None
+    if word in ("auto", TENSOR_PARALLEL):
+        return word
+    sizes = gpu_split(value) or ()
+    if len(sizes) < 2:
+        raise BadValue("a slash parts whole splits and a comma their GPUs, as in auto/12,12/24,0")
+    return ",".join(f"{size:g}" for size in sizes)
+
+
+def _splits(value: object) -> object:
+    """One split, as elsewhere; or a list of them, parted by slashes or each an item of a list."""
+    if isinstance(value, str) and "/" in value:
+        return [_one_of_splits(each) for each in value.split("/")]
+    if isinstance(value, list | tuple) and any(map(_is_whole_split, value)):
+        return [_one_of_splits(each) for each in value]
+    return gpu_split(value)
+
+
+def _is_whole_split(item: object) -> bool:
+    return isinstance(item, list | tuple) or "," in str(item) or item in ("auto", TENSOR_PARALLEL)
+
+
+_SPLITS = flags_of(LoadingOneModel)["gpu_split"]._replace(
+    read=_splits, help=f"GiB of weights per GPU, or a list such as auto/12,12/{TENSOR_PARALLEL}"
+)
 
 
 @dataclass
@@ -106,15 +148,29 @@ class BenchRequest(Sweep, Recorded, LoadingOneModel):
     gpu_layers: Annotated[Any, _or_list("gpu_layers")] = None
     cpu_moe: Annotated[Any, _or_list("cpu_moe")] = 0
     kv: Annotated[Any, _or_list("kv")] = "f16"
+    gpu_split: Annotated[Any, _SPLITS] = None
+    # A list is read only so that its refusal can say what to use instead.
+    draft_tokens: Annotated[Any, _or_list("draft_tokens")._replace(help="refused: use `tune`")] = None
 
     def setting_lists(self) -> dict[str, list[Any]]:
         return {name: getattr(self, name) for name in VARIED if isinstance(getattr(self, name), list)}
 
     def load(self, model: FileName = "") -> Load:
         """With the first value of each list."""
-        first = copy.copy(self)
-        vars(first).update({name: values[0] for name, values in self.setting_lists().items()})
+        if self.draft_tokens:
+            raise BadInput(_NO_DRAFTS)
+        first, lists = copy.copy(self), self.setting_lists()
+        vars(first).update({name: values[0] for name, values in lists.items()})
+        if "gpu_split" in lists:  # Each row sets its own.
+            first.gpu_split = None
         return LoadingOneModel.load(first, model)
+
+
+def _saved_setting(file: FileName, name: str, value: Value) -> tuple[str, Any]:
+    if name not in VARIED:
+        raise BadInput(f"{file} varies '{name}', which this release cannot. Upgrade gputop-llm.")
+    read = _one_of_splits if name == "gpu_split" else flags_of(LoadingOneModel)[name].read_one
+    return name, checked(f"{file}, {name}", read, "all" if value is None else value)
 
 
 def _variants(sweep: Sweep) -> tuple[Variant, ...]:
@@ -123,12 +179,8 @@ def _variants(sweep: Sweep) -> tuple[Variant, ...]:
         raise BadInput(f"These lists make over {MOST_CELLS} settings, which is the most. Shorten them.")
     if lists or not sweep.like:
         return combinations(lists)
-    flags, saved = flags_of(LoadingOneModel), saved_variants(os.fspath(sweep.like))
-    for name, value in {pair for variant in saved for pair in variant}:
-        if name not in VARIED:
-            raise BadInput(f"{sweep.like} varies '{name}', which this release cannot. Upgrade gputop-llm.")
-        checked(f"{sweep.like}, {name}", flags[name].read_one, "all" if value is None else value)
-    return saved
+    saved = saved_variants(os.fspath(sweep.like))
+    return tuple(tuple(_saved_setting(sweep.like, *pair) for pair in variant) for variant in saved)
 
 
 def _loads(sweep: Sweep) -> list[tuple[int, float | None]]:
@@ -172,9 +224,7 @@ def plan_bench(sweep: Sweep, load: Load) -> BenchPlan:
             "Arrival rates need a server, which takes requests at any time. Use --batch for a local model."
         )
     if load.draft:
-        raise BadInput(
-            "A bench feeds random tokens, which say nothing of drafts. Use `race MODEL --draft ...`."
-        )
+        raise BadInput(_NO_DRAFTS)
     if sweep.requests and not sweep.rate:
         raise BadInput("--requests applies to --rate. Add that, or use --batch.")
     return BenchPlan(load, cells, sweep.repeat, Limits(sweep.max_ttft, sweep.min_tok_s), variants)

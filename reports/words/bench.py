@@ -11,7 +11,7 @@ from gputop_llm.core.folds.bench_row import PhaseResult, Row
 from gputop_llm.core.folds.bench_winners import Winner, winners
 from gputop_llm.core.sweep import Cell, Limits
 from gputop_llm.core.units import MISSING, clock, decimal, duration, number, percent
-from gputop_llm.core.variants import Variant, as_flags
+from gputop_llm.core.variants import TENSOR_PARALLEL, Variant, as_flags
 from gputop_llm.reports.words.counts import count_caveat
 from gputop_llm.reports.words.explain import short_label
 from gputop_llm.reports.words.server_advice import bench_advice
@@ -49,10 +49,13 @@ def _bound(result: PhaseResult) -> str:
     return f"{short_label(verdict)} {percent(verdict.ceiling_fraction)}"
 
 
+def _settings(row: Row) -> str:
+    values = [str("all" if value is None else value) for _, value in row.variant]
+    return (" " if "gpu_split" in dict(row.variant) else ",").join(values) or MISSING
+
+
 _COLUMNS = (
-    Column(
-        "settings", lambda row: ",".join(str("all" if v is None else v) for _, v in row.variant) or MISSING
-    ),
+    Column("settings", _settings),
     Column("in", lambda row: f"{row.cell.prompt_tokens:,}"),
     Column("out", lambda row: f"{row.cell.gen_tokens:,}"),
     Column("depth", lambda row: f"{row.cell.depth:,}"),
@@ -210,6 +213,10 @@ def remarks(bench: BenchSnapshot) -> list[str]:
     return [*filter(None, general), *(f"#{', '.join(numbers)}: {text}" for text, numbers in cells.items())]
 
 
+def _varies_tensor_parallel(bench: BenchSnapshot) -> bool:
+    return any(("gpu_split", TENSOR_PARALLEL) in row.variant for row in bench.rows)
+
+
 def setup(bench: BenchSnapshot) -> dict[str, object]:
     """Whatever could make two results differ."""
     start, model = bench.start, bench.model
@@ -243,6 +250,7 @@ def setup(bench: BenchSnapshot) -> dict[str, object]:
         }
         | varied
         | ({"attention": "varied"} if "flash_attn" in varied else {})
+        | ({"tensor_parallel": "varied"} if _varies_tensor_parallel(bench) else {})
     )
 
 
