@@ -40,16 +40,12 @@ def _laid_out(table: Table) -> list[str]:
 
 
 def _chart(report: FitReport) -> list[str]:
-    """Those that fit, with a bar each; and what the others lack, unless the offload table has them."""
+    """Those that fit, with a bar each, then the others. A search leaves its offloads to their own table."""
     rows = [row for row in report.ranked if not (row.offload and report.is_search)]
     labels = ["Decode", *map(report.label, rows)]
     figures = [
-        [
-            words.rate_text(row.decode),
-            words.range_text(row.decode),
-            row.decode.bound if row.decode else MISSING,
-        ]
-        for row in rows
+        [words.rate_text(rate), words.range_text(rate), rate.bound if rate else MISSING]
+        for rate in map(words.best_decode, rows)
     ]
     header, *lines = aligned([["tok/s", "range", "limit"], *figures], 0)
     label_width = max(len(label) for label in labels if len(label) <= _LONGEST_CHART_LABEL)
@@ -59,6 +55,8 @@ def _chart(report: FitReport) -> list[str]:
     def text(row: Choice, line: str) -> str:
         if row.decode:
             return f"{line}  {words.bar_text(row.decode, top, max(1, room - len(header) - 2), '=~|')}"
+        if row.offload:
+            return f"{line}  partly in RAM"
         return line if row.fits else textwrap.shorten(words.misfit_text(row), room, placeholder=" ...")
 
     return _beside(labels, [header, *map(text, rows, lines)], label_width) if rows else []
@@ -67,8 +65,9 @@ def _chart(report: FitReport) -> list[str]:
 def _sets(report: FitReport) -> Table:
     return [["Cards", "price", "copies", "tok/s each", "range", "in all"]] + [
         [
-            report.label(row), words.price_text(row), whole(row.replicas), about(row.stream_tok_s),
-            words.range_text(words.per_stream(row)), words.rate_text(row.decode),
+            report.label(row) + (" and RAM" if row.offload else ""), words.price_text(row),
+            whole(row.replicas), words.rate_text(words.per_stream(row)),
+            words.range_text(words.per_stream(row)), words.rate_text(words.best_decode(row)),
         ]
         for row in report.ranked
     ]  # fmt: skip
@@ -77,7 +76,7 @@ def _sets(report: FitReport) -> Table:
 def _offloads(report: FitReport) -> Table:
     return [["Partly in RAM", "llama.cpp's flags", "decode", "prefill", "RAM GiB"]] + [
         [
-            report.label(row), row.offload.flags, words.rate_text(row.offload.decode),
+            report.label(row), row.offload.layout.flags, words.rate_text(row.offload.decode),
             words.rate_text(row.offload.prefill), gib(row.offload.ram_bytes),
         ]
         for row in report.ranked
@@ -148,9 +147,9 @@ def _costs(report: FitReport) -> Table:
     ]
 
 
-def _tables(report: FitReport) -> list[Table]:
+def fit_tables(report: FitReport) -> list[Table]:
     if report.need and report.model:
-        return [_sets(report), *_curves(report)]
+        return [_sets(report), _offloads(report), *_curves(report)]
     details = [_prefills(report), _memory(report)]
     details.insert(0 if report.budget_usd is not None else 2, _costs(report))
     return [_offloads(report), _serving(report), *_curves(report), *details]
@@ -163,8 +162,22 @@ def _side_by_side(table: Table) -> list[str]:
     )
 
 
-def _notes(report: FitReport) -> list[str]:
-    notes = ["Speeds are over all streams, for a run that fills the context from empty."] * bool(report.rows)
+def _offload_notes(report: FitReport) -> list[str]:
+    offload = next((row.offload for row in report.ranked if row.offload), None)
+    if offload is None:
+        return []
+    notes = [f"Each placement leaves room for this job only, so pass {offload.job_flags} with it."]
+    if report.job.batch > 1:
+        notes.append("No offloaded batch was measured, and the CPU's arithmetic is assumed.")
+    if report.job.chunk <= CHUNK:
+        notes.append("Offloaded prefill pays for each chunk, so try --chunk 4096 (llama.cpp's -ub).")
+    return notes
+
+
+def fit_notes(report: FitReport) -> list[str]:
+    notes = []
+    if any(map(words.best_decode, report.rows)):
+        notes.append("Speeds are over all streams, for a run that fills the context from empty.")
     first = report.ranked[0] if report.rows else None
     if first and first.serving and first.fits:
         notes.append(
@@ -177,8 +190,7 @@ def _notes(report: FitReport) -> list[str]:
         notes.append(words.tariff_text(report.tariff))
     if report.host and any(row.offload or row.ram_needed for row in report.rows):
         notes.append(f"{words.host_text(report.host)} --ram and --ram-bandwidth change that.")
-    if report.job.chunk <= CHUNK and any(row.offload for row in report.rows):
-        notes.append("Offloaded prefill pays for each chunk, so try --chunk 4096 (llama.cpp's -ub).")
+    notes += _offload_notes(report)
     if any(row.card.is_local for row in report.rows):
         notes.append("* is this machine's own.")
     labels_by_note: dict[str, list[str]] = {}
@@ -194,14 +206,14 @@ def _notes(report: FitReport) -> list[str]:
 def fit_text(report: FitReport) -> str:
     parts = [_wrapped(answer(report)), _wrapped(f"PREDICTED, not measured: {words.job_text(report)}")]
     parts.append(_wrapped(report.count_caveat or ""))
-    is_answered = len(report.rows) == 1 and not report.rows[0].decode
+    is_answered = len(report.rows) == 1 and not words.best_decode(report.rows[0])
     if not (report.need and report.model) and not is_answered:
         parts.append(_chart(report))
-    parts += (_laid_out(table) for table in _tables(report) if len(table) > 1)
+    parts += (_laid_out(table) for table in fit_tables(report) if len(table) > 1)
     pairs = compared_pairs(report)
     if pairs:
         parts.append(_side_by_side(words.side_by_side(*pairs[0])[:-2]))
     for pair in pairs:
         parts.append(_wrapped(f"At {pair[0].quant}: {' '.join(words.what_matters(*pair))}"))
-    parts.append([line for note in _notes(report) for line in _wrapped(note)])
+    parts.append([line for note in fit_notes(report) for line in _wrapped(note)])
     return "\n\n".join("\n".join(part) for part in parts if part)

@@ -50,15 +50,14 @@ def _each_unit(card: Card) -> list[Card]:
 
 
 def local_choices(own: Sequence[Card]) -> list[tuple[Card, int]]:
-    """This machine's cards all together, then one of each kind. One engine drives one vendor's cards."""
+    """All of this machine's cards of one vendor, then all of each kind, then one of each kind."""
     choices = []
     for vendor in dict.fromkeys(card.vendor for card in own):
         kinds = [card for card in own if card.vendor == vendor and not card.shares_ram]
-        units = [unit for card in kinds for unit in _each_unit(card)]
         if len(kinds) > 1:
+            units = [unit for card in kinds for unit in _each_unit(card)]
             choices.append(pooled(sorted(units, key=lambda card: card.units)))
-        elif len(units) > 1:
-            choices.append((kinds[0], len(units)))
+        choices += [(card, len(card.units)) for card in kinds if len(card.units) > 1]
     return choices + [(card, 1) for card in own]
 
 

@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from gputop_llm.core.fit.prediction import Prediction
+from gputop_llm.core.fit.predicted import Prediction
 
 Basis = Literal["fitted", "roofline only"]
 

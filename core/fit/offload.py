@@ -1,5 +1,6 @@
 """A model that is too large for its cards: which part stays in RAM, and what that part costs."""
 
+import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from functools import cached_property
@@ -9,6 +10,7 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 
 from gputop_llm.core.commands import KV_ELEMENT_BYTES
+from gputop_llm.core.fit.estimate import CHUNK
 from gputop_llm.core.fit.footprint import Job, Sizer
 from gputop_llm.core.fit.ranges import Rate
 from gputop_llm.core.ram_layout import RamLayout
@@ -19,6 +21,8 @@ from gputop_llm.core.shape import ModelShape
 _USABLE_RAM = 0.95
 # llama.cpp copies one matrix at a time to the GPU, and an MLP has three.
 _MATRICES = 3
+# llama.cpp cuts `-ub` down to `-b`, which is this by default.
+_LLAMA_BATCH = 2048
 
 
 class Host(Struct, frozen=True):
@@ -27,7 +31,12 @@ class Host(Struct, frozen=True):
     """Bytes a second that all cores really read, which is about three quarters of the modules' figure."""
 
     def holds(self, size: float) -> bool:
-        return size <= _USABLE_RAM * self.ram_bytes
+        return ram_to_hold(size) <= self.ram_bytes
+
+
+def ram_to_hold(size: float) -> int:
+    """The RAM that a machine must have to keep so many bytes of a model."""
+    return math.ceil(size / _USABLE_RAM)
 
 
 class Offload(Struct, frozen=True):
@@ -38,6 +47,7 @@ class Offload(Struct, frozen=True):
     prefill: Rate | None
     ram_share: float
     """The share of a decode step that is spent on the CPU's side."""
+    job: Job
 
     @property
     def gpu_layers(self) -> int:
@@ -49,15 +59,40 @@ class Offload(Struct, frozen=True):
 
     @property
     def flags(self) -> str:
-        return self.layout.flags
+        return f"{self.layout.flags} {self.job_flags}"
+
+    @property
+    def job_flags(self) -> str:
+        """For llama-server. The layout leaves room for this job and no more."""
+        return _llama_flags(self.job)
 
     @property
     def own_flags(self) -> str:
-        return self.layout.own_flags
+        return f"{self.layout.own_flags} {_own_flags(self.job)}"
 
     @property
     def binds(self) -> Literal["ram", "gpu"]:
         return "ram" if self.ram_share >= 0.5 else "gpu"
+
+
+def _llama_flags(job: Job) -> str:
+    flags = {
+        f"-c {job.batch * job.context}": True,
+        f"-np {job.batch}": job.batch > 1,
+        f"-ctk {job.kv}_0 -ctv {job.kv}_0": job.kv != "f16",
+        f"-ub {job.chunk}": job.chunk != CHUNK,
+        f"-b {job.chunk}": job.chunk > _LLAMA_BATCH,
+    }
+    return " ".join(flag for flag, applies in flags.items() if applies)
+
+
+def _own_flags(job: Job) -> str:
+    flags = {
+        f"--context {job.context}": True,
+        f"--kv {job.kv}": job.kv != "f16",
+        f"--chunk {job.chunk}": job.chunk != CHUNK,
+    }
+    return " ".join(flag for flag, applies in flags.items() if applies)
 
 
 class InRam(NamedTuple):

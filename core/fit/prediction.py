@@ -1,14 +1,12 @@
-"""One model on one choice of cards: whether it fits, how fast it would run, and what that would cost."""
+"""Predicting one model under llama.cpp or ExLlamaV2: whether it fits some cards, and how fast it runs."""
 
 from collections.abc import Mapping, Sequence
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from gputop_llm.core.commands import KV_ELEMENT_BYTES
 from gputop_llm.core.fit import speed_constants as fitted
 from gputop_llm.core.fit.calibration import Calibration, Measurement, calibrate
-from gputop_llm.core.fit.card_sets import free_bytes
 from gputop_llm.core.fit.cards import Card
 from gputop_llm.core.fit.estimate import (
     Constants,
@@ -20,8 +18,9 @@ from gputop_llm.core.fit.estimate import (
     prefill_terms,
     weighted,
 )
-from gputop_llm.core.fit.footprint import Footprint, Job, Sizer
-from gputop_llm.core.fit.offload import Host, Layouts, Offload
+from gputop_llm.core.fit.footprint import Job, Sizer
+from gputop_llm.core.fit.offload import Host, Layouts, Offload, ram_to_hold
+from gputop_llm.core.fit.predicted import Prediction, RunningCosts
 from gputop_llm.core.fit.ranges import (
     Doubt,
     Rate,
@@ -42,86 +41,18 @@ __all__ = ["Doubt", "Prediction", "Predictor", "Rate", "RunningCosts", "constant
 # Assumed, not fitted: a layer's two exchanges between cards, and the bus that a prompt's activations cross.
 _EXCHANGES_S = {True: 40e-6, False: 100e-6}
 _PCIE_BYTES_S = 20e9
-_HOURS_A_YEAR = 8766
 # A CPU has no published fit. These are only the form that its own measurements then scale.
 _CPU = Constants(Decode(1, 0, 1, 0, 10), Prefill(arithmetic=1), Prefill(arithmetic=1), 1.5, 1.5, 1.6)
 _CPU_BANDWIDTH = 50e9
 # With more layers than this on each card, the published splits overlap a prompt's chunks far less.
 SHALLOW_LAYERS = 16
+# From this many streams on, llama.cpp copies the weights in RAM to the GPU, as it does for a prompt.
+_COPYING_BATCH = 32
+# Assumed: what a CPU multiplies in the time that it reads one byte. Only a batch asks for as much.
+_CPU_FLOPS_PER_BYTE = 20
+_LLAMA_DEVICES = 16
+_OFFLOADED_BATCH = Doubt(1.6, 1.2, "the CPU's arithmetic for a batch is assumed", assumed=True)
 _OFFLOADED_PREFILL = Doubt(1.6, 1.6, "an offloaded prefill rests on one machine's bus", False, assumed=True)
-
-
-class RunningCosts(Struct, frozen=True):
-    usd_per_kwh: float = 0.15
-    years: float = 3
-
-
-class Prediction(Struct, frozen=True):
-    card: Card
-    count: int
-    quant: str
-    job: Job
-    bits_per_weight: float | None
-    footprint: Footprint
-    fits: bool
-    longest_context: int | None
-    fewest_cards: int | None
-    step_bytes: float
-    decode: Rate | None = None
-    prefill: Rate | None = None
-    calibrated_by: int = 0
-    notes: tuple[str, ...] = ()
-    weight_bytes_per_token: int | None = None
-    offload: Offload | None = None
-    """For a model that does not fit: the fastest way to keep part of it in RAM."""
-    ram_needed: int | None = None
-    """What that would take of RAM, if the host has too little."""
-
-    @property
-    def free_bytes(self) -> int | None:
-        """On this machine's own cards, what no process holds now."""
-        return free_bytes(self.card, self.count)
-
-    @property
-    def fits_now(self) -> bool | None:
-        free = self.free_bytes
-        return None if free is None else self.fits and self.footprint.total <= free
-
-    @property
-    def label(self) -> str:
-        is_several_alike = self.count > 1 and not self.card.members
-        return f"{self.count}x {self.card.name}" if is_several_alike else self.card.name
-
-    @property
-    def ttft_s(self) -> float | None:
-        """The time to the first token, for a prompt that fills the context."""
-        return self.job.batch * self.job.context / self.prefill.tok_s if self.prefill else None
-
-    @property
-    def watts(self) -> float | None:
-        return self.card.tdp_w and self.count * self.card.tdp_w
-
-    @property
-    def price_usd(self) -> float | None:
-        return None if self.card.price_usd is None else self.count * self.card.price_usd
-
-    @property
-    def tok_s_per_watt(self) -> float | None:
-        return self.decode.tok_s / self.watts if self.decode and self.watts else None
-
-    @property
-    def tok_s_per_usd(self) -> float | None:
-        return self.decode.tok_s / self.price_usd if self.decode and self.price_usd else None
-
-    def usd_per_million(self, tariff: RunningCosts) -> float | None:
-        """The cost of a million generated tokens, busy around the clock. A rent includes electricity."""
-        if self.card.hourly_usd is not None:
-            hourly = self.count * self.card.hourly_usd
-        elif self.price_usd is not None and self.watts:
-            hourly = self.price_usd / (tariff.years * _HOURS_A_YEAR) + self.watts / 1000 * tariff.usd_per_kwh
-        else:
-            return None
-        return hourly / (3600 * self.decode.tok_s) * 1e6 if self.decode else None
 
 
 def constants_for(card: Card, engine: str, table: Mapping[str, Constants] = fitted.CONSTANTS) -> Constants:
@@ -206,11 +137,15 @@ class Predictor:
         terms = decode_terms(self.step + in_ram.step.times(-1), job.batch, 0, card, bandwidth)
         gpu_s = weighted(constants.decode, terms) * scale.streaming
         gpu_s += fixed_s(self.structure, constants) * scale.fixed
-        ram_s = in_ram.step.bytes / ram_bandwidth + in_ram.handovers * offloading.handover_us * 1e-6
+        copy_rate = min(_PCIE_BYTES_S, ram_bandwidth)
+        ram_s = max(in_ram.step.bytes, in_ram.step.flops / _CPU_FLOPS_PER_BYTE) / ram_bandwidth
+        if job.batch >= _COPYING_BATCH:
+            ram_s = in_ram.step.bytes / copy_rate
+        ram_s += in_ram.handovers * offloading.handover_us * 1e-6
         # The GPU does all of a prefill, and for each chunk fetches the weights that it lacks.
         chunks, passes = -(-self._tokens // job.chunk), self.structure.expert_passes(self._tokens, job.chunk)
         copied = chunks * in_ram.dense_bytes + passes * offloading.copied_share * in_ram.routed_bytes
-        reading = self.seconds(card, 1, constants, scale)[1] + copied / min(_PCIE_BYTES_S, ram_bandwidth)
+        reading = self.seconds(card, 1, constants, scale)[1] + copied / copy_rate
         return gpu_s, ram_s, max(gpu_s + ram_s, reading)
 
     def doubts(self, card: Card, count: int, calibrated: bool) -> list[Doubt]:
@@ -235,7 +170,7 @@ class Predictor:
             self.step.bytes, weight_bytes_per_token=self._token_bytes,
         )  # fmt: skip
         if obstacle:
-            return replace(row, notes=(obstacle,))
+            return replace(row, notes=(obstacle,), obstacle=obstacle)
         if row.fits:
             return self._with_speeds(row, measured)
         if host is None or shares or job.engine == "exllamav2" or (job.tensor_parallel and count > 1):
@@ -243,7 +178,7 @@ class Predictor:
         rooms = [each.usable_bytes for each in card.members or [card] * count]
         offload = self.best_offload(card, rooms, host, measured)
         if offload and not host.holds(offload.ram_bytes):
-            return replace(row, ram_needed=offload.ram_bytes)
+            return replace(row, ram_needed=ram_to_hold(offload.ram_bytes))
         return replace(row, offload=offload)
 
     def _calibration(self, card: Card, constants: Constants, measured: Sequence[Measurement]) -> Calibration:
@@ -278,6 +213,8 @@ class Predictor:
         notes = [f"Wider range: {'; '.join(doubt.why for doubt in doubts)}."] if doubts else []
         if count > 1 and not job.tensor_parallel:
             notes.insert(0, "A layer split adds memory, not decode speed: the cards take turns.")
+        if count > _LLAMA_DEVICES and job.engine != "exllamav2":
+            notes.append(f"llama.cpp is built for at most {_LLAMA_DEVICES} cards.")
         return replace(
             row,
             decode=decode,
@@ -302,7 +239,7 @@ class Predictor:
         constants = constants_for(card, self._job.engine)
         scale = self._calibration(card, constants, measured)
         gpu_s, ram_s, reading_s = self.offloaded_seconds(card, layout, host.ram_bandwidth, constants, scale)
-        doubts = self.doubts(card, 1, bool(scale.runs))
+        doubts = self.doubts(card, 1, bool(scale.runs)) + [_OFFLOADED_BATCH] * (self._job.batch > 1)
         decode = ranged_rate(
             self._job.batch, gpu_s + ram_s, self.step, card, 1, fitted.OFFLOADING.decode_range,
             [doubt for doubt in doubts if doubt.decode],
@@ -318,6 +255,7 @@ class Predictor:
             replace(decode, bound="memory"),
             prefill if card.fp16 else None,
             ram_s / (gpu_s + ram_s),
+            self._job,
         )
 
 

@@ -50,8 +50,8 @@ class Server:
         element_bytes = 1 if options.fp8_cache else 2
         self._cache = Cache(shape, job.engine, element_bytes)
         self._part = Part(shape, kv_element_bytes=element_bytes)
-        self._prompt = self._part.prefill(job.context, chunk=_CHUNK)
         self._step, self._read_share = cache(self._count_step), cache(self._cache.read_share)
+        self._prompt = cache(self._count_prompt)
         self._counts = [n for n in range(1, MOST_CARDS + 1) if self.can_split(n)]
 
     def at_batch(self, batch: int) -> "Server":
@@ -62,6 +62,9 @@ class Server:
     def _count_step(self, streams: int) -> Work:
         return self._part.decode(1, self._job.context, streams).times(1 / self._job.context)
 
+    def _count_prompt(self, streams: int) -> Work:
+        return self._part.prefill(self._job.context, chunk=_CHUNK, batch=streams)
+
     def _ways(self, count: int) -> int:
         return count if self._job.tensor_parallel else 1
 
@@ -69,8 +72,11 @@ class Server:
         return self._cache.divides(count) if self._job.tensor_parallel else count <= len(self._shape.layers)
 
     def _obstacle(self, card: Card, count: int) -> str | None:
-        if obstacle := card_obstacle(card, self._job.engine, self._quant):
-            return obstacle
+        if len({each.vendor for each in card.members}) > 1:
+            return f"{SERVING_ENGINES[self._job.engine]} drives the cards of one vendor at a time."
+        for each in card.members or [card]:
+            if obstacle := card_obstacle(each, self._job.engine, self._quant):
+                return obstacle
         if count > 1 and card.shares_ram:
             return "These do not pool their memory as cards do."
         if count in self._counts:
@@ -96,7 +102,8 @@ class Server:
     def most_streams(self, card: Card, count: int) -> int:
         if self._obstacle(card, count):
             return 0
-        return max(0, int(self._cache_bytes(card, count) // self._stream_bytes(self._job.context, count)))
+        room = self._cache_bytes(_weakest(card), count)
+        return max(0, int(room // self._stream_bytes(self._job.context, count)))
 
     def terms(self, card: Card, ways: int, streams: int) -> speed.Step:
         step, kv_share = self._step(streams), self._read_share(ways)
@@ -111,9 +118,8 @@ class Server:
 
     def stream_tok_s(self, card: Card, count: int, streams: int) -> float | None:
         """The rate of each of so many streams; None if they do not fit."""
-        card = _weakest(card)
         fits = card.bandwidth and streams <= self.most_streams(card, count)
-        return 1 / self._step_s(card, count, streams) if fits else None
+        return 1 / self._step_s(_weakest(card), count, streams) if fits else None
 
     def _unfitted(self, card: Card, count: int) -> list[str]:
         """What no published result covers."""
@@ -136,11 +142,13 @@ class Server:
         decode = self._rate(job.batch, step_s, step, card, ways, assumed)
         if not card.fp16:
             return decode, None
-        computing = speed.tensor_seconds(self._prompt, card, self._quant) / speed.SHARE_OF_PEAK
-        reading = speed.FITTED.matrices * self._prompt.bytes / (card.bandwidth or math.inf)
-        seconds = max(computing, reading) / ways + speed.link_seconds(self._shape, job.context, card, ways)
+        together = max(1, min(job.batch, _CHUNK // job.context))  # Short prompts share a chunk.
+        prompt, tokens = self._prompt(together), together * job.context
+        computing = speed.tensor_seconds(prompt, card, self._quant) / speed.SHARE_OF_PEAK
+        reading = speed.FITTED.matrices * prompt.bytes / (card.bandwidth or math.inf)
+        seconds = max(computing, reading) / ways + speed.link_seconds(self._shape, tokens, card, ways)
         seconds += weighted(speed.FITTED, self.terms(card, ways, 1)._replace(matrices=0, kv=0))
-        return decode, self._rate(job.context, seconds, self._prompt, card, ways, assumed=True)
+        return decode, self._rate(tokens, seconds, prompt, card, ways, assumed=True)
 
     def _rate(self, tokens: int, seconds: float, work: Work, card: Card, ways: int, assumed: bool) -> Rate:
         memory_s = work.bytes / ways / (card.bandwidth or math.inf)
@@ -156,6 +164,9 @@ class Server:
         if room <= 0:
             return None
         return bisect_right(contexts, room, key=lambda context: self._stream_bytes(context, count)) or None
+
+    def _fewest_cards(self, card: Card) -> int | None:
+        return next((n for n in self._counts if self.most_streams(card, n) >= self._job.batch), None)
 
     def _flags(self, card: Card, count: int) -> str:
         job, options = self._job, self._options
@@ -176,7 +187,7 @@ class Server:
 
     def predict(self, card: Card, count: int = 1) -> Choice:
         job, each = self._job, _weakest(card)
-        obstacle, most = self._obstacle(each, count), self.most_streams(each, count)
+        obstacle, most = self._obstacle(card, count), self.most_streams(card, count)
         taken = allowance(self._shape, each, count, job.engine, self._options.share)
         kv = round(job.batch * count * self._stream_bytes(job.context, count))
         unfitted = self._unfitted(each, count)
@@ -199,9 +210,9 @@ class Server:
             card, count, self._quant, job, self._bits,
             Footprint(self._weights, kv, round(count * (card.usable_bytes - taken.bytes))), fits,
             None if obstacle else self._longest_context(each, count),
-            next((n for n in self._counts if self.most_streams(each, n) >= job.batch), None),
+            None if card.members else self._fewest_cards(card),
             self._step(job.batch).bytes, decode, prefill, notes=tuple(notes),
-            weight_bytes_per_token=round(self._step(1).weight_bytes), serving=serving,
+            weight_bytes_per_token=round(self._step(1).weight_bytes), obstacle=obstacle, serving=serving,
         )  # fmt: skip
 
 

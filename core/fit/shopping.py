@@ -81,6 +81,17 @@ def fewest_that_serve(estimator: Estimator, card: Card, most_cards: int, need: N
     return replicated(estimator.predict(card, group, math.ceil(need.users / replicas)), replicas, need.users)
 
 
+def fewest_with_ram(estimator: Estimator, card: Card, counts: Sequence[int], need: Need) -> Choice | None:
+    """The first of these numbers of the card that meets the need with a part of the model in RAM."""
+    for count in counts:
+        row = estimator.predict(card, count, need.users)
+        if row.fits:
+            break
+        if row.offload and row.offload.decode.tok_s >= need.users * need.min_tok_s:
+            return row
+    return None
+
+
 def affordable(card: Card, budget: float | None) -> int:
     """How many of the card the budget buys. One with no price cannot be bought."""
     if budget is None or card.price_usd == 0:
@@ -96,3 +107,41 @@ def worth_buying(estimator: Estimator, card: Card, counts: Sequence[int], batch:
         if rate and rate > _WORTH_LISTING * fastest:
             fastest = rate
             yield estimator.predict(card, count, batch)
+
+
+class Search(NamedTuple):
+    """What a buyer asks for, beyond the model and the job."""
+
+    budget_usd: float | None = None
+    need: Need | None = None
+    may_offload: bool = False
+
+    def choices(self, estimator: Estimator, card: Card, count: int | None, batch: int) -> list[Choice]:
+        """The rows for one kind of card. With no `count`, the search chooses how many of it."""
+        most = min(affordable(card, self.budget_usd), count or MOST_CARDS)
+        in_one_machine = range(1, min(most, count or CARDS_IN_A_MACHINE) + 1)
+        if self.need and not card.members:
+            return self._serving(estimator, card, most, in_one_machine, self.need)
+        counts = [n for n in in_one_machine if count in (None, n)]
+        if self.need:
+            return self._serving_as_one(estimator, card, counts, self.need)
+        rows = list(worth_buying(estimator, card, counts, batch))
+        if rows or not counts or not self.may_offload:
+            return rows
+        offloaded = estimator.predict(card, counts[-1], batch)
+        return [offloaded] if offloaded.offload else []
+
+    def _serving(
+        self, estimator: Estimator, card: Card, most: int, counts: Sequence[int], need: Need
+    ) -> list[Choice]:
+        partly = fewest_with_ram(estimator, card, counts, need) if self.may_offload else None
+        wholly = fewest_that_serve(estimator, card, most, need)
+        return [row for row in (partly, wholly) if row]
+
+    def _serving_as_one(
+        self, estimator: Estimator, card: Card, counts: list[int], need: Need
+    ) -> list[Choice]:
+        """A mixed set is neither divided nor copied."""
+        rows = worth_buying(estimator, card, counts, need.users)
+        partly = fewest_with_ram(estimator, card, counts, need) if self.may_offload else None
+        return [partly] if partly else [row for row in rows if (row.stream_tok_s or 0) >= need.min_tok_s]

@@ -48,18 +48,22 @@ def check_room(
     job = replace(job_on(engine, context, load.kv), chunk=load.chunk or CHUNK)
     sizer = Sizer(outline.shape)
     count, room = best_cards(sizer, job, free, on_cpu)
+    freed = load.freed_ram if on_cpu else load.freed_vram
+    room += freed
     use = sizer.footprint(job, count, on_cpu)
     if use.total <= room:
         return
     longest = sizer.longest_context(job, count, room, on_cpu)
-    offer = None if on_cpu or "GGUF" not in engine.formats else _offer(outline.shape, job, gpus, free)
+    can_offload = not on_cpu and "GGUF" in engine.formats
+    # A placement needs to know what is free on each card, so it waits until the old model has gone.
+    offer = _offer(outline.shape, job, gpus, free) if can_offload and not freed else None
     remedies = [f"A context of {longest:,} would."] if longest else []
     if offer:
         remedies.append(offer.text)
     remedy = " ".join(remedies) or "No context would: use fewer bits. F4 shows what fits where."
     raise NoRoom(
         f"{outline.name} will probably not fit. {sizes_text(job, use)}, and {gib(room)} GiB of "
-        f"{'RAM' if on_cpu else 'VRAM'} is free. {remedy}",
+        f"{'RAM' if on_cpu else 'VRAM'} {'would be' if freed else 'is'} free. {remedy}",
         longest,
         offer.layout if offer else None,
     )
@@ -82,5 +86,5 @@ def _offer(shape: ModelShape, job: Job, gpus: tuple[Gpu, ...], free: list[int]) 
     return _Offer(
         offload.layout,
         f"With {gib(offload.ram_bytes)} GiB in RAM it would run at ~{rough(offload.decode.tok_s)} tok/s: "
-        f"{offload.own_flags}.",
+        f"{offload.layout.own_flags}.",
     )

@@ -33,6 +33,8 @@ class FitReport(Struct, frozen=True, dict=True):
     by_rent: bool = False
     """Whether the cheapest is the one with the lowest rent."""
     host: Host | None = None
+    cards: tuple[Card, ...] = ()
+    """The kinds that were asked about, whether or not a row came of them."""
 
     @property
     def kv(self) -> str:
@@ -43,8 +45,12 @@ class FitReport(Struct, frozen=True, dict=True):
         """Whether the rows were chosen, and not each asked for."""
         return not self.model or self.budget_usd is not None or self.need is not None
 
+    @cached_property
+    def _ranks_by_rent(self) -> bool:
+        return self.by_rent and any(row.card.hourly_usd is not None for row in self.rows)
+
     def cost(self, row: Prediction) -> float | None:
-        if not self.by_rent:
+        if not self._ranks_by_rent:
             return row.price_usd
         return None if row.card.hourly_usd is None else row.count * row.card.hourly_usd
 
@@ -94,7 +100,7 @@ def range_text(rate: Rate | None) -> str:
 
 
 def per_stream(row: Prediction) -> Rate | None:
-    rate, streams = row.decode, row.job.batch
+    rate, streams = best_decode(row), row.job.batch
     return rate and Rate(rate.tok_s / streams, rate.low / streams, rate.high / streams, rate.bound)
 
 
@@ -139,9 +145,13 @@ def host_text(host: Host) -> str:
     return f"Offload counts on {gib(host.ram_bytes)} GiB of RAM, read at {host.ram_bandwidth / 1e9:.0f} GB/s."
 
 
+def _first_layers(count: int) -> str:
+    return "the first layer" if count == 1 else f"the first {count} layers"
+
+
 def placement_text(offload: Offload) -> str:
     if offload.cpu_moe:
-        return f"the experts of {counted(offload.cpu_moe, 'layer')} in RAM"
+        return f"the experts of {_first_layers(offload.cpu_moe)} in RAM"
     return f"{counted(offload.gpu_layers, 'layer')} on the GPU and the rest in RAM"
 
 
@@ -156,7 +166,7 @@ def _offload_text(offload: Offload) -> str:
 def free_text(row: Prediction) -> str | None:
     if row.free_bytes is None:
         return None
-    too_little = ", too little for this" if row.fits and not row.fits_now else ""
+    too_little = ", too little for this" if row.lacks_room_now else ""
     return f"{gib(row.free_bytes)} GiB is free now{too_little}."
 
 
@@ -176,7 +186,9 @@ def memory_text(row: Prediction) -> str:
 
 
 def misfit_text(row: Prediction) -> str:
-    ways = [f"{row.fewest_cards} cards"] if row.fewest_cards else []
+    if row.obstacle:
+        return "cannot run it"
+    ways = [counted(row.fewest_cards, "card")] if row.fewest_cards else []
     ways += [f"context {row.longest_context:,}"] if row.longest_context else []
     ways += [f"{math.ceil(row.ram_needed / GIB):,} GiB of RAM"] if row.ram_needed else []
     return f"needs {' or '.join(ways)}" if ways else "does not fit"
@@ -248,12 +260,15 @@ def _times(first: float | None, second: float | None, what: str) -> str:
     return f" It has {first / second:.1f}x the {what} per card." if first and second else ""
 
 
+def _why_not(row: Prediction) -> str:
+    if row.obstacle:
+        return f"{row.label} cannot run it. {row.obstacle}"
+    size = row.footprint.total - (row.footprint.buffers if as_choice(row).serving else 0)
+    return f"Memory decides: the job takes ~{gib(size)} GiB, and {row.label} {misfit_text(row)}."
+
+
 def what_matters(first: Prediction, second: Prediction) -> list[str]:
-    sentences = [
-        f"Memory decides: the job takes ~{gib(row.footprint.total)} GiB, and {row.label} {misfit_text(row)}."
-        for row in (first, second)
-        if not row.fits
-    ]
+    sentences = [_why_not(row) for row in (first, second) if not row.fits]
     if lead := _lead(first, second, "decode"):
         fast, slow, words = lead
         bounds = {row.decode.bound for row in (fast, slow) if row.decode}

@@ -96,7 +96,7 @@ def test_mixed_cards_take_turns_in_proportion_to_their_memory():
 def test_this_machines_cards_are_used_together_with_what_is_free(monkeypatch):
     monkeypatch.setenv("STANDIN_GPUS", "rtx4090,a100,rtx4090")
     rows = cli_json("fit", "llama-3-70b", "--quant", "Q8_0", "--gpu", "local", "--ram-bandwidth", 50)["rows"]
-    assert [(row["count"], row["fits"]) for row in rows[:2]] == [(3, True), (1, False)]
+    assert [(row["count"], row["fits"]) for row in rows[:3]] == [(3, True), (2, False), (1, False)]
     assert rows[0]["available_bytes"] == pytest.approx((2 * 24564 + 81920) << 20)
     assert 0 < rows[0]["free_bytes"] < rows[0]["available_bytes"]
 

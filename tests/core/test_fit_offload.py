@@ -42,7 +42,7 @@ def test_experts_go_to_ram_before_layers_do():
     offload = row.offload
     assert (row.fits, row.decode, offload.binds) == (False, None, "ram")
     # Published, with larger attention weights: 26 layers' experts in RAM, 32.3 tok/s, and 380 in prefill.
-    assert offload.flags == f"-ngl 37 --n-cpu-moe {offload.cpu_moe}" and 22 <= offload.cpu_moe <= 26
+    assert offload.layout.flags == f"-ngl 37 --n-cpu-moe {offload.cpu_moe}" and 22 <= offload.cpu_moe <= 26
     assert (offload.decode.tok_s, offload.prefill.tok_s) == pytest.approx((32.3, 380), rel=0.15)
     larger_chunks = predicted("gpt-oss-120b:MXFP4", chunk=4096).offload
     assert larger_chunks.prefill.tok_s == pytest.approx(1682, rel=0.2)
