@@ -6,8 +6,6 @@ from typing import NamedTuple
 
 import psutil
 
-from gputop_llm.sensors.nvidia.gpm import prime
-
 
 class _Start(NamedTuple):
     t: float
@@ -25,9 +23,11 @@ _starts: list[_Start] = []
 
 def start_counters() -> None:
     """Call it on the thread that will take the report, since psutil keeps CPU times by thread."""
-    prime()
     psutil.cpu_percent()
     _starts[:] = [_Start(time.monotonic(), time.process_time())]
+    from gputop_llm.sensors.nvidia.gpm import prime  # Only now, since CPU time needs the longer window.
+
+    prime()
 
 
 def take_start() -> _Start | None:

@@ -16,6 +16,8 @@ from gputop_llm.sensors.machine_gpus import MachineGpus
 _FIRST_ANSWER_S = 1.0
 # For CPU time and bus traffic, in a single report.
 _SHORTEST_WINDOW_S = 0.04
+# For bus traffic alone, which is counted in bytes and not in ticks.
+_TRAFFIC_WINDOW_S = 0.02
 
 
 def _sample(gpus: MachineGpus, host: HostSensor, worker_pid: int | None) -> Sample:
@@ -47,7 +49,7 @@ def sample_once(no_gpu: bool = False, profilers: bool = True) -> Sample:
             gpus.use_profilers()
         counting_t = gpus.counting_since_t() if start and not host.reads_power else None
         if start and counting_t is not None:
-            _sleep_until(max(max(start.t, counting_t) + _SHORTEST_WINDOW_S, gpus.due_t))
+            _sleep_until(max(start.t + _SHORTEST_WINDOW_S, counting_t + _TRAFFIC_WINDOW_S, gpus.due_t))
         first = _sample(gpus, host, None)
         if start and counting_t is not None and not any(map(_awaits_activity, first.gpus)):
             cpu_pct = first.host.cpu_pct and start.without_our_share(first.host.cpu_pct)
