@@ -19,6 +19,7 @@ from gputop_llm.sensors.http import Http, Refused
 from gputop_llm.tui.internals.painter import Painter
 from gputop_llm.tui.monitor.draw_processes import process_table
 from gputop_llm.tui.panels import draw_charts, draw_pair, draw_verdict
+from gputop_llm.tui.screens.job_dialog import JobDialog
 from tests.runtime.test_workbench import own_history, session  # noqa: F401
 from tests.scenes import GIB, PID, Scene, gpu, model
 from tests.standins.servers import Server as StandIn
@@ -138,8 +139,9 @@ def test_nothing_is_painted_on_a_terminal_that_was_given_back(monkeypatch):
 @pytest.mark.parametrize("width", [52, 76, 78])
 def test_a_bars_figures_are_whole(width):
     phase = Scene(model()).run(20, 2.0).decode
-    lines = draw_verdict.roof_bars(replace(phase, demand=replace(phase.demand, compute_roof=1e12)), width)
-    assert lines[1].plain.endswith("GFLOP/s of 1.00 TFLOP/s")
+    demand = replace(phase.demand, compute_s=phase.demand.work.flops / 1.5e12)
+    lines = draw_verdict.roof_bars(replace(phase, demand=demand), width)
+    assert lines[1].plain.endswith("GFLOP/s of 1.50 TFLOP/s")
     assert all(line.cell_len <= width for line in lines)
 
 
@@ -217,3 +219,16 @@ async def test_the_output_scrolls_while_the_prompt_keeps_the_keys():
         await pilot.press("a", "pageup", "pageup", "b")
         text = await screen_text(pilot)
         assert "line 59." not in text and "> ab" in text
+
+
+async def test_the_longest_key_stands_apart_from_its_help():
+    async with dashboard(Scene(model())).run_test() as pilot:
+        await pilot.press("f1")
+        await until(pilot, "Shift+Enter Start")
+
+
+async def test_a_suggestion_wider_than_its_box_shows_the_cursors_end():
+    app = dashboard(Scene(model()))
+    async with app.run_test() as pilot:
+        await app.push_screen(JobDialog("Race", f"/{'folder/' * 20} --quants F16,Q4_0", "", str))
+        await until(pilot, "--quants F16,Q4_0")

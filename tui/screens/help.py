@@ -88,7 +88,7 @@ def help_page(bindings: Iterable[object], width: int, terms: Sequence[tuple[str,
         for binding in bindings
         if isinstance(binding, Binding) and binding.tooltip
     ]
-    name_width = 19 if width >= 60 else 16
+    name_width = 20 if width >= 60 else 16
     lines = [*look.named_rows(rows, width, name_width), Text()]
     for bound, meaning in _MEANINGS.items():
         name = f"{look.LETTERS[bound]} {bound}" + "-bound" * (width >= 60)

@@ -1,6 +1,8 @@
 """A text box that keeps keys in the order they were typed."""
 
+from rich.cells import cell_len
 from textual import events
+from textual.geometry import Region
 from textual.widgets import Input
 
 
@@ -13,6 +15,12 @@ class OrderedInput(Input):
     def __init__(self, placeholder: str, id: str | None = None) -> None:
         super().__init__(placeholder=placeholder, id=id, compact=True, select_on_focus=False)
         self.cursor_blink = False  # It would be traffic over SSH for nothing.
+
+    def on_resize(self) -> None:
+        """Input follows the cursor only once it has a size, so a long first value would hide its end."""
+        if self.has_focus:
+            cursor = Region(cell_len(self.value[: self.cursor_position]), 0, 1, 1)
+            self.scroll_to_region(cursor, force=True, animate=False)
 
     async def on_key(self, event: events.Key) -> None:
         active = None if event.is_printable else self.screen.active_bindings.get(event.key)
