@@ -205,7 +205,6 @@ def fit_notes(report: FitReport) -> list[str]:
 
 def fit_text(report: FitReport) -> str:
     parts = [_wrapped(answer(report)), _wrapped(f"PREDICTED, not measured: {words.job_text(report)}")]
-    parts.append(_wrapped(report.count_caveat or ""))
     is_answered = len(report.rows) == 1 and not words.best_decode(report.rows[0])
     if not (report.need and report.model) and not is_answered:
         parts.append(_chart(report))

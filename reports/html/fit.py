@@ -87,5 +87,5 @@ def fit_page(report: FitReport) -> Page:
         words.job_text(report),
         [answer(report)],
         sections=sections,
-        cautions=["PREDICTED, not measured.", *filter(None, [report.count_caveat])],
+        cautions=["PREDICTED, not measured."],
     )

@@ -229,7 +229,7 @@ def _for_cards(report: FitReport) -> str:
     return f"{text} The largest that fits{at_pace} is {report.label(largest)}, at {_speed(largest)}."
 
 
-def answer(report: FitReport) -> str:
+def _sentence(report: FitReport) -> str:
     if not report.model:
         return _for_cards(report)
     if report.need:
@@ -237,3 +237,8 @@ def answer(report: FitReport) -> str:
     if report.budget_usd is not None:
         return _for_budget(report)
     return _one_row(report, report.ranked[0]) if len(report.rows) == 1 else _several(report)
+
+
+def answer(report: FitReport) -> str:
+    """It may be read alone, so it carries the doubt about the model's counts."""
+    return " ".join(filter(None, [_sentence(report), report.count_caveat]))

@@ -55,10 +55,10 @@ def test_names_from_a_header_stay_short_plain_text():
     assert "\x1b" not in caveat and len(caveat) < 300 and "97 more" in caveat
 
 
-def test_fit_says_it_before_any_figure(tmp_path):
+def test_fit_says_it_in_the_answer(tmp_path):
     result = gputop_llm.fit(listing(CONTROL).changed(**ODD_MIXER).write(tmp_path), gpu=["RTX 4090"])
     assert result.notes[0] == result.model.count_caveat and "wave_mix" in result.notes[0]
-    assert str(result).count("wave_mix") == 1 and str(result).index("wave_mix") < str(result).index("tok/s")
+    assert str(result).count("wave_mix") == 1 and result.answer.endswith(result.notes[0])
 
 
 @pytest.fixture(scope="module")
