@@ -4,7 +4,7 @@ import argparse
 import sys
 from functools import partial
 
-from gputop_llm.calls.demo import perform_demo
+from gputop_llm.calls.demo_show import perform_demo
 from gputop_llm.cli.display import add_display, prepare_display, raise_unless_quit
 from gputop_llm.cli.flags import add_flags, keywords
 from gputop_llm.cli.output import EXIT_FAILED, has_terminal, print_outcome, say, wants_screen

@@ -56,8 +56,9 @@ class Controller(Protocol):
     def check_model(self, model: str) -> None:
         """Raises Problem. It waits too."""
 
+    def ask(self, prompt: str) -> None: ...
     def send(self, typed: str) -> None:
-        """Raises Problem if a file in the prompt cannot be read."""
+        """Like `ask`, with each `@path` read in. Raises Problem if one cannot be."""
 
     def take_unsent(self) -> list[str]:
         """The prompts that `send` took, and that a stop, a reload or a failure then dropped."""
