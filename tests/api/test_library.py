@@ -91,6 +91,7 @@ def test_a_run_streams_its_text_and_prints_nothing(server, capfd, tmp_path):
     assert_typed(result.to_dict(), gputop_llm.RunResult)
 
 
+@pytest.mark.slow
 async def test_inside_a_running_event_loop(server, tmp_path):
     server.pages["/metrics"] = exporter_text(1)
     assert asyncio.get_running_loop()
@@ -100,6 +101,7 @@ async def test_inside_a_running_event_loop(server, tmp_path):
     assert "<svg" in (tmp_path / "race.svg").read_text()
 
 
+@pytest.mark.slow
 def test_from_threads_at_once(server):
     def measure(tokens):
         return gputop_llm.bench(server.address, prompt_tokens=8, gen_tokens=tokens, repeat=2)

@@ -19,6 +19,7 @@ def faults_in(listing):
     return subprocess.run(script, capture_output=True, text=True, check=True).stdout.splitlines()
 
 
+@pytest.mark.slow
 def test_every_released_name_imports_and_takes_its_arguments(cuda):
     assert faults_in(FIXTURES / "released/d2e1281.txt") == []
 
@@ -92,6 +93,7 @@ def test_a_program_of_that_release_runs(tmp_path, capsys):
     assert "tok/s" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_the_product_itself_uses_no_old_name():
     from gputop_llm.old_imports.table import MODULES, NAMES
 

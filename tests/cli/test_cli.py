@@ -37,6 +37,7 @@ def has_the_promised_keys(result):
     )
 
 
+@pytest.mark.slow
 def test_run_json_with_measured_roofs_an_explanation_and_a_probe(smol):
     result = run(smol, "--ignore-eos", "--measure-roofs", "auto", "--explain", "--probe", "--context", 64)
     assert has_the_promised_keys(result)
@@ -50,6 +51,7 @@ def test_run_json_with_measured_roofs_an_explanation_and_a_probe(smol):
     assert "7 x (269 MB weights" in dict(result["explanation"][0]["rows"])["bytes"]
 
 
+@pytest.mark.slow
 def test_given_roofs_decide_the_verdict_and_none_leave_it_unknown(toy):
     assert run(toy(), "--bandwidth", 0.001, "--tflops", 1000)["decode"]["bound"] == "memory"
     assert run(toy(), "--bandwidth", 10**6, "--tflops", 10**6)["decode"]["bound"] == "overhead"
@@ -57,6 +59,7 @@ def test_given_roofs_decide_the_verdict_and_none_leave_it_unknown(toy):
     assert (decode["bound"], decode["ceiling_fraction"]) == ("unknown", None)
 
 
+@pytest.mark.slow
 def test_plain_output_keeps_text_and_figures_apart(toy, tmp_path):
     flags = ["--greedy", "--max-tokens", 8, "--bandwidth", 10, "--tflops", 1]
     (tmp_path / "prompt.txt").write_text("Hello\r\nthere\r\n", encoding="utf-16")
@@ -95,6 +98,7 @@ def test_bad_usage_exits_with_2_and_one_line(arguments, words):
     assert words in cli_json(*arguments, status=2)["error"]
 
 
+@pytest.mark.slow
 def test_an_engine_that_cannot_run_the_format(toy):
     assert "cannot run EXL2" in run(toy("exl2", 4), "--engine", "llamacpp", status=2)["error"]
     assert "cannot run GGUF" in run(f"{toy()}:Q8_0", "--engine", "exllamav2", status=2)["error"]
@@ -146,6 +150,7 @@ def test_a_worker_that_dies_is_one_message(smol):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_an_interrupted_conversion_leaves_nothing(smol, tmp_path, monkeypatch, number):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
@@ -169,6 +174,7 @@ def test_code_in_the_working_folder_is_never_imported(toy, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_doctor_names_each_fix(monkeypatch, tmp_path):
     (tmp_path / "file").touch()
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "file"))

@@ -67,6 +67,7 @@ def test_the_two_cells_that_bound_the_reserve(engine):
     assert predicted("llama-3-70b", "RTX 3090", 6, context=8192, engine=engine).fits
 
 
+@pytest.mark.slow
 @given(
     st.sampled_from(list(DESIGNS)),
     st.sampled_from(cards()),
@@ -136,6 +137,7 @@ def test_ggml_tables_match_the_gguf_package():
     assert all(LlamaFileType(number).name.split("_", 1)[1] == name for number, name in FILE_TYPES.items())
 
 
+@pytest.mark.slow
 def test_sizes_in_every_format_equal_the_real_quantizers(smol, tmp_path):
     from benchmarks.random_model import TOY, write_model
     from gputop_llm.models.formats.folder import ModelFolder
@@ -361,6 +363,7 @@ async def shows(pilot, words):
     return False
 
 
+@pytest.mark.slow
 async def test_the_screen_starts_from_the_loaded_model_and_follows_the_form(monkeypatch):
     monkeypatch.setattr("gputop_llm.engines.local.host_memory.this_host", lambda *_: Host(2**36, 50e9))
     async with dashboard(Scene(model())).run_test() as pilot:

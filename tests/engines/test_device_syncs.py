@@ -94,6 +94,7 @@ def test_exllama_waits_for_the_device_before_every_stamp(on_standins, tmp_path, 
     assert {what: any(busy) for what, busy in stamps.items()} == dict.fromkeys(expected, False)
 
 
+@pytest.mark.slow
 def test_llama_cpp_waits_for_the_device_before_every_stamp(toy):
     from gputop_llm.engines.llamacpp import adapter
 

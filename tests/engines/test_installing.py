@@ -23,7 +23,7 @@ def test_a_hint_names_this_environment_and_needs_no_checkout(monkeypatch, has_pi
     monkeypatch.setattr(sys, "executable", PYTHON)
     monkeypatch.setattr(installing, "distributions", lambda name: [name] * has_pip)
     words = shlex.split(installing.extra_command("llama"))
-    packages = ["gguf>=0.17", "llama-cpp-python==0.3.38", "ml-dtypes", "numpy", "threadpoolctl"]
+    packages = ["gguf>=0.17", "llama-cpp-python==0.3.38", "ml-dtypes"]
     assert words == [*opening, *packages]
     assert "'gguf>=0.17'" in installing.extra_command("llama", rebuild=True).partition("--no-cache-dir")[2]
 

@@ -35,6 +35,7 @@ def divergence(folder):
     return mean_kl(reference_logits(folder, tokens), model.scores[: len(tokens)])
 
 
+@pytest.mark.slow
 def test_the_converted_smollm2_matches_transformers(smol):
     assert divergence(smol) < 1e-3
 
@@ -94,6 +95,7 @@ def test_smollm2_check_values(smol, quant, size, bits):
     assert shape.bits_per_weight == pytest.approx(bits, abs=0.006)
 
 
+@pytest.mark.slow
 def test_a_hub_id_answers_and_is_converted_only_once(smol):
     arguments = ["run", SMOL, "-p", "What is the capital of France?", "--greedy", "--measure-roofs", "never"]
     first, second = cli(*arguments), cli(*arguments)
@@ -104,6 +106,7 @@ def test_a_hub_id_answers_and_is_converted_only_once(smol):
     )
 
 
+@pytest.mark.slow
 def test_a_follow_up_reuses_the_cache_and_a_rerun_gives_the_same_answer_without_it(smol):
     with loaded(smol, Settings(24, GREEDY)) as session:
         answer(session, "My name is Ada. Say hello.")
@@ -130,6 +133,7 @@ def test_a_prefill_can_be_cancelled_and_what_was_asked_meanwhile_runs_after_it(s
     assert [turn.prompt for turn in snapshot.turns] == ["Hello"]
 
 
+@pytest.mark.slow
 def test_a_seed_repeats_and_another_differs(toy):
     texts = [run(toy(), "--seed", seed, "--repeat-penalty", 1.1)["text"] for seed in (1, 1, 2)]
     assert texts[0] == texts[1] != texts[2]

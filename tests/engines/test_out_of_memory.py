@@ -1,5 +1,6 @@
 """Running out of memory: the sizes, what would fit, and torch's peak beside the sampled one."""
 
+import csv
 import json
 import resource
 import signal
@@ -125,7 +126,8 @@ def test_torchs_peak_stands_beside_the_sampled_one_and_is_never_zero(capsys, pea
     finished = bench.finish().snapshot()
     assert bench_json(finished)["rows"][0]["torch_peak_bytes"] == peak
     assert ("5.37 GB" in bench_text(finished)) == bool(peak)
-    assert bench_file(finished, ".csv").splitlines()[0].endswith(",schema,torch_peak_bytes")
+    (row,) = csv.DictReader(bench_file(finished, ".csv").splitlines())
+    assert row["torch_peak_bytes"] == str(peak or "")
 
 
 @pytest.mark.slow

@@ -128,6 +128,7 @@ def cached_models():
     ).stdout.split()
 
 
+@pytest.mark.slow
 def test_an_exl2_branch_is_listed_fetched_and_then_needs_no_network(hub, toy, cuda):
     hub.repos["exl2"] = {
         "main": {"README.md": b"x"},
@@ -142,6 +143,7 @@ def test_an_exl2_branch_is_listed_fetched_and_then_needs_no_network(hub, toy, cu
     assert (hub.asked, cached_models()) == ([], ["acme/exl2@4.0bpw"])
 
 
+@pytest.mark.slow
 def test_a_race_finds_exl2_branches_by_their_bits(hub, toy, cuda):
     hub.repos["exl2"] = {"main": {}, "8_0": files_of(toy("exl2", 8)), "4.0bpw-h6": files_of(toy("exl2", 4))}
     lanes = cli_json(
@@ -201,6 +203,7 @@ def test_a_quantization_that_a_gguf_repository_lacks_is_made_from_its_f16(hub, t
     assert run("acme/gguf:Q4_0")["model"]["format"] == "Q4_0"
 
 
+@pytest.mark.slow
 def test_one_gguf_is_picked_by_its_quantization(hub, toy):
     hub.repos["gguf"] = {"main": {"m.Q8_0.gguf": converted(toy(), "Q8_0").read_bytes(), "m.Q4_0.gguf": b"x"}}
     assert "one of Q4_0, Q8_0" in run("acme/gguf", status=2)["error"]
@@ -208,6 +211,7 @@ def test_one_gguf_is_picked_by_its_quantization(hub, toy):
     assert cached_models() == ["acme/gguf:Q8_0"]
 
 
+@pytest.mark.slow
 def test_a_model_that_cannot_run_is_refused_before_its_weights_are_fetched(hub, toy):
     hub.repos["other"] = {
         "main": files_of(toy()) | {"config.json": b'{"architectures": ["MambaForCausalLM"]}'}
@@ -221,6 +225,7 @@ def test_a_download_larger_than_the_disk_is_not_started(hub):
     assert "Not enough disk space" in run("acme/huge", status=1)["error"]
 
 
+@pytest.mark.slow
 def test_a_missing_repository_a_gated_one_and_no_network(hub):
     assert "neither a local path nor a model on the hub" in run("acme/typo", status=2)["error"]
     assert "hf auth login" in run("acme/gated", status=2)["error"]

@@ -26,6 +26,7 @@ def quiet(*args, **kwargs):
     pass
 
 
+@pytest.mark.slow
 def test_a_sweep_its_exports_and_its_replay_agree(smol, tmp_path):
     files = [tmp_path / f"result.{suffix}" for suffix in ("json", "csv", "md", "jsonl")]
     exports = [word for file in files[:3] for word in ("--export", file)]
@@ -61,6 +62,7 @@ def test_a_sweep_its_exports_and_its_replay_agree(smol, tmp_path):
     assert "already" in cli("bench", smol, *exports).stderr
 
 
+@pytest.mark.slow
 def test_llama_streams_in_a_batch_predict_what_each_would_alone(smol):
     import llama_cpp
 
@@ -108,6 +110,7 @@ def test_no_prompt_repeats_and_the_warm_up_is_apart():
     assert len(set(openings)) == len(openings)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("attention", "kv"), [("unpaged torch", "f16"), ("unpaged torch", "q8"), ("paged flash-attn", "f16")]
 )
@@ -133,6 +136,7 @@ def test_exllama_batches_at_any_depth(request, cuda, toy, attention, kv):
     ] * 8
 
 
+@pytest.mark.slow
 def test_the_sweep_outlives_its_worker(toy, cuda):
     cells = (Cell(4, 2), Cell(4, 200, batch=2), Cell(4, 2, batch=2), Cell(4, 2, depth=40))
     loads = []
@@ -152,6 +156,7 @@ def test_the_sweep_outlives_its_worker(toy, cuda):
     assert "killed" in rows[1].error and [row.repeats for row in rows] == [1, 0, 1, 1] and len(loads) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupt_keeps_every_finished_cell(smol, tmp_path, number):
     sweep = ["--prompt-tokens", "4", "--gen-tokens", "2,5000,3", "--repeat", "1", "--measure-roofs", "never"]

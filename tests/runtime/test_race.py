@@ -44,6 +44,7 @@ def one_window(tmp_path):
     return ["--text", tmp_path / "text.txt"]
 
 
+@pytest.mark.slow
 def test_smollm2_scores_as_llama_perplexity_does_and_a_model_matches_itself(smol):
     result = race(smol, "--quants", "F16,F16,Q4_0")
     reference, itself, damaged = lanes = result["lanes"]
@@ -66,6 +67,7 @@ def test_smollm2_scores_as_llama_perplexity_does_and_a_model_matches_itself(smol
     ]
 
 
+@pytest.mark.slow
 def test_exllama_scores_packed_models_as_transformers_does_and_across_engines(toy, cuda, one_window):
     lanes = race(toy(), toy("exl2", 8), toy("exl2", 4), f"{toy()}:F16", *one_window)["lanes"]
     assert [lane["model"]["engine"] for lane in lanes] == ["exllamav2"] * 3 + ["llamacpp"]
@@ -132,6 +134,7 @@ def test_the_f16_lane_follows_exl2_lanes_onto_exllama(arguments, expected):
     assert [(load.model, load.engine) for load in plan.loads] == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", ["llamacpp", "exllamav2"])
 def test_cache_precision_as_lanes(toy, one_window, request, engine):
     if engine == "exllamav2":
@@ -142,6 +145,7 @@ def test_cache_precision_as_lanes(toy, one_window, request, engine):
     assert none == 0 < slight < heavy / 10
 
 
+@pytest.mark.slow
 def test_a_lane_that_runs_out_of_memory_shows_its_reason_and_the_others_finish(toy, cuda, tmp_path):
     vast = variant(
         toy(), tmp_path / "vast", num_key_value_heads=2**21, num_attention_heads=2**21, head_dim=32
@@ -151,6 +155,7 @@ def test_a_lane_that_runs_out_of_memory_shows_its_reason_and_the_others_finish(t
     assert any(sentence.startswith("vast failed. Out of GPU memory") for sentence in result["conclusion"])
 
 
+@pytest.mark.slow
 def test_speed_is_shown_with_the_reason_when_quality_is_missing(toy, tmp_path, one_window):
     tokenizer = json.loads((toy() / "tokenizer.json").read_text())
     vocabulary = tokenizer["model"]["vocab"]
@@ -170,6 +175,7 @@ def test_speed_is_shown_with_the_reason_when_quality_is_missing(toy, tmp_path, o
         )
 
 
+@pytest.mark.slow
 def test_lanes_never_overlap_and_a_second_race_scores_only_the_new_answer(toy):
     loads = tuple(Load(model, context=512, measure="never") for model in (str(toy()), f"{toy()}:Q4_0"))
     stages, overlaps, pids = [], [], []
@@ -192,6 +198,7 @@ def test_lanes_never_overlap_and_a_second_race_scores_only_the_new_answer(toy):
     assert session.snapshot().lanes[1].quality.kl_mean > 0 and len(session.snapshot().lanes[1].diffs) == 4
 
 
+@pytest.mark.slow
 def test_scoring_memory_is_bounded_for_a_large_vocabulary(tmp_path):
     block = np.random.default_rng(0).standard_normal((16, 256_000), np.float32)
     engine = SimpleNamespace(
@@ -214,6 +221,7 @@ def test_scoring_memory_is_bounded_for_a_large_vocabulary(tmp_path):
     assert peak < 160 * 2**20 < (tmp_path / "logits").stat().st_size
 
 
+@pytest.mark.slow
 def test_exports_and_plain_output(toy, tmp_path):
     names = [tmp_path / f"result.{suffix}" for suffix in ("json", "md", "svg")]
     arguments = [
@@ -241,6 +249,7 @@ def test_exports_and_plain_output(toy, tmp_path):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_an_interrupted_race_leaves_no_file_and_no_worker(smol, tmp_path, monkeypatch, number):
     model = converted(smol)
@@ -290,6 +299,7 @@ def test_the_cache_is_listed_and_cleared_except_for_a_file_being_written(toy, tm
     assert [file["name"] for file in cli_json("cache")["files"]] == ["busy.gguf.part"]
 
 
+@pytest.mark.slow
 def test_the_dashboard_hands_over_to_a_race_and_gets_its_model_back(toy, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with Terminal([*PROGRAM, str(toy()), *QUICK]) as terminal:

@@ -164,6 +164,7 @@ def server_with_guarded_metrics():
         yield server
 
 
+@pytest.mark.slow
 def test_a_server_s_metrics_page_alone_can_have_the_password(
     server_with_guarded_metrics, tmp_path, monkeypatch
 ):

@@ -150,6 +150,7 @@ def test_what_only_resembles_a_secret_stays():
     assert shown_command(masked_words(["y" * 9000])) == "y" * 997 + "..."
 
 
+@pytest.mark.slow
 @given(st.lists(st.text(), max_size=6))
 def test_any_command_line_is_one_inert_line(words):
     shown = shown_command(masked_words([*words, "\x1b]0;x\x07\n\u202e"]))

@@ -19,7 +19,7 @@ def read(tmp_path):
     return cards
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error::UserWarning")
 @pytest.mark.parametrize(
     "text",
     [

@@ -103,6 +103,7 @@ def test_a_chat_template_has_limits(source, words):
         ChatTemplate(source, "", "").render(Generate("Hi"))
 
 
+@pytest.mark.slow
 def test_a_sharded_folder_and_a_split_gguf_under_an_odd_path(toy, tmp_path, monkeypatch):
     import gguf
     from safetensors.torch import load_file, save_file
@@ -151,6 +152,7 @@ def test_an_oversized_setting_or_a_pipe_in_a_model_folder_is_refused_at_once(toy
     assert "not a GGUF file" in cli_json("fit", tmp_path / "pipe.gguf", status=2)["error"]
 
 
+@pytest.mark.slow
 def test_code_in_a_model_folder_is_never_run(toy, tmp_path):
     code = f"open({str(tmp_path / 'ran')!r}, 'w')".encode()
     files = dict.fromkeys(("modeling.py", "jinja2.py", "json.py"), code)

@@ -66,6 +66,7 @@ def test_replay_needs_no_engine_and_no_driver():
     assert len(json.loads(done.stdout)["lanes"]) == 2
 
 
+@pytest.mark.slow
 def test_a_run_replays_exactly_is_private_and_overwrites_nothing(smol, tmp_path):
     file = tmp_path / "a run [1].jsonl"
     original = run(smol, "--record", file, "--explain", "--bandwidth", 5, "--tflops", 1)
@@ -76,6 +77,7 @@ def test_a_run_replays_exactly_is_private_and_overwrites_nothing(smol, tmp_path)
     assert cli_json("replay", file) == original and not (tmp_path / "elsewhere").exists()
 
 
+@pytest.mark.slow
 def test_no_text_keeps_every_figure_of_a_race(smol, tmp_path):
     file = tmp_path / "race.jsonl"
     lanes = [smol, "--quants", "F16,Q2_K", "--max-tokens", 24, "--measure-roofs", "never", "--no-quality"]
@@ -96,6 +98,7 @@ def test_no_text_covers_choices_and_quoted_errors():
     assert not any(b"sky" in encode(without_text(event)) for event in events)
 
 
+@pytest.mark.slow
 def test_a_killed_run_replays_up_to_the_cut(smol, tmp_path):
     file = tmp_path / "killed.jsonl"
     command = [

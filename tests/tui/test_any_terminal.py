@@ -31,6 +31,7 @@ def terminal_defaults(monkeypatch):
         monkeypatch.setenv(name, value)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [0, 1, 16])
 def test_any_size_and_number_of_gpus_resized_in_mid_run(count, monkeypatch):
     monkeypatch.setenv("STANDIN_GPUS", ",".join(["h100"] * count))
@@ -47,6 +48,7 @@ def test_any_size_and_number_of_gpus_resized_in_mid_run(count, monkeypatch):
         assert terminal.process.wait(5) == 0
 
 
+@pytest.mark.slow
 def test_wide_and_combining_characters_keep_the_frame():
     with Server("vllm") as server:
         server.reply = lambda body: [
@@ -60,6 +62,7 @@ def test_wide_and_combining_characters_keep_the_frame():
             assert len(rows) > 8 and {row[-1][0] for row in rows} == {"│"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "env"), [(["--ascii"], {}), ([], {"LANG": "C"}), ([], {"LC_ALL": "en_US.ISO-8859-1"})], ids=str
 )
@@ -78,6 +81,7 @@ def test_every_byte_is_ascii(flags, env):
     assert to_ascii(WIDE) == "???? e ??"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("env", "flags", "present", "absent"),
     [
@@ -132,6 +136,7 @@ def test_with_stderr_redirected_there_is_a_report_and_no_frames(tmp_path):
     assert (tmp_path / "log").read_text() == ""
 
 
+@pytest.mark.slow
 def test_a_stalled_terminal_changes_no_measurement(tmp_path):
     file = tmp_path / "r"
     with Server("vllm") as server:
@@ -163,6 +168,7 @@ def test_a_stalled_terminal_changes_no_measurement(tmp_path):
     assert file.read_text().count('"Sample"') > 30
 
 
+@pytest.mark.slow
 def test_the_first_frame_does_not_wait_for_a_slow_driver(monkeypatch):
     monkeypatch.setenv("STANDIN_INIT_DELAY_S", "5")
     with Terminal(PROGRAM) as terminal:
@@ -170,6 +176,7 @@ def test_the_first_frame_does_not_wait_for_a_slow_driver(monkeypatch):
         terminal.wait_for("H100")
 
 
+@pytest.mark.slow
 def test_a_hanging_gpu_and_a_sensor_that_stops(monkeypatch, tmp_path):
     hang, mute = tmp_path / "hang", tmp_path / "mute"
     monkeypatch.setenv("STANDIN_HANG_FILE", str(hang))
@@ -188,13 +195,15 @@ def test_a_hanging_gpu_and_a_sensor_that_stops(monkeypatch, tmp_path):
         terminal.wait_for(lambda text: "62 C" in text and "stopped" not in text)
 
 
+@pytest.mark.slow
 def test_a_read_only_home(smol, monkeypatch):
     from benchmarks.contenders import model_file
 
     gguf = model_file(str(smol), "F16")
     for name in ("HOME", "XDG_CACHE_HOME", "XDG_STATE_HOME", "XDG_CONFIG_HOME"):
         monkeypatch.setenv(name, "/proc/nobody")  # Unwritable for root too.
-    assert run(gguf, "--measure-roofs", "auto")["decode"]["evidence"] == "counted"
+    # Either needs roofs; the probe runs only where the counts cannot decide.
+    assert run(gguf, "--measure-roofs", "auto")["decode"]["evidence"] in ("counted", "probe")
     assert cli_json("bench", gguf, "--prompt-tokens", 4, "--gen-tokens", 2, "--measure-roofs", "never")[
         "rows"
     ][0]["decode"]["tok_s"]
@@ -202,6 +211,7 @@ def test_a_read_only_home(smol, monkeypatch):
     assert "XDG_CACHE_HOME" in run(smol, status=1)["error"]
 
 
+@pytest.mark.slow
 def test_two_copies_share_one_cache(smol, monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     command = [

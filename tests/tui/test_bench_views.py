@@ -31,6 +31,7 @@ def test_looks(snap_compare, scene, size):
     assert snap_compare(GputopApp(BenchScreen(scene())), terminal_size=size, run_before=screen_text)
 
 
+@pytest.mark.slow
 async def test_every_view_survives_any_size():
     scene = midway()
     async with GputopApp(BenchScreen(scene)).run_test() as pilot:
@@ -55,6 +56,7 @@ async def test_the_dashboard_benches_its_model_and_loads_it_again():
     assert scene.calls == [("open_bench", "Llama-3-8B --batch 2"), ("load", "Llama-3-8B")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("command", "words"), [("run", "MEMORY-BOUND"), ("race", "Q4_0 is"), ("bench", "finished in")]
 )
@@ -70,6 +72,7 @@ def test_a_recording_plays_in_its_own_screen(command, words):
         assert terminal.process.wait(5) == 0
 
 
+@pytest.mark.slow
 def test_the_save_key_keeps_a_conversation_and_a_bench(smol, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with Terminal(

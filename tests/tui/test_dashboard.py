@@ -134,6 +134,7 @@ async def test_no_small_size_pushes_the_keys_off_the_screen(scene):
             assert not pilot.app.screen.max_scroll_y, size
 
 
+@pytest.mark.slow
 async def test_every_screen_survives_resizing_down_to_nothing():
     async with dashboard(probed()).run_test(size=(160, 50)) as pilot:
         for key in ("f1", "f5", "f6", "f7", "f8", "f9", "f10", "ctrl+o"):
@@ -146,6 +147,7 @@ async def test_every_screen_survives_resizing_down_to_nothing():
         assert "128 tok/s" in await screen_text(pilot)
 
 
+@pytest.mark.slow
 async def test_prompts_history_and_keys():
     scene = Scene(model())
     async with dashboard(scene).run_test() as pilot:

@@ -94,6 +94,7 @@ def full_colour(monkeypatch):
     monkeypatch.setenv("COLORTERM", "truecolor")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("size", "flags"),
     [
@@ -109,6 +110,7 @@ def test_painted_cells_equal_the_full_redraw_of_ctrl_l(tmp_path, size, flags):
     assert paints > 0
 
 
+@pytest.mark.slow
 def test_without_the_private_parts_textual_draws_everything(tmp_path):
     output, paints = replay_to_the_end(tmp_path, (80, 24), ["--ascii"], EVERY_PART)
     assert paints == 0 and output.isascii()

@@ -188,6 +188,7 @@ async def test_selecting_a_token_shows_both_models_choices():
         assert "as lane 3 sees it" in text and "token 15 of 100" in text
 
 
+@pytest.mark.slow
 async def test_a_new_prompt_races_again_and_any_size_is_survived():
     scene = six_lanes()
     async with app(scene).run_test() as pilot:

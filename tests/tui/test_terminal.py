@@ -13,6 +13,7 @@ LEAVE_ALTERNATE_SCREEN = b"\x1b[?1049l"
 QUICK = ["--greedy", "--bandwidth", "0.5", "--tflops", "0.002", "--measure-roofs", "never"]
 
 
+@pytest.mark.slow
 def test_a_prompt_a_dead_worker_a_bad_model_and_a_new_one(smol):
     with Terminal([*PROGRAM, str(smol), *QUICK]) as terminal:
         terminal.wait_for("Ready")
@@ -31,6 +32,7 @@ def test_a_prompt_a_dead_worker_a_bad_model_and_a_new_one(smol):
         assert "Paris" in terminal.text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("route", ["ctrl+c", "SIGTERM", "SIGHUP", "SIGKILL", "hang-up", "stalled hang-up"])
 def test_quitting_by_any_route_ends_the_worker(smol, route):
     with Terminal(

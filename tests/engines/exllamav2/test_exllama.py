@@ -68,6 +68,7 @@ def test_the_comparison_fails_without_the_mask_fix(smol, cuda, divergence):
     assert divergence(smol, "--context", 256)[0] > 0.1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [pytest.param("real", marks=pytest.mark.slow), "random"])
 def test_the_causality_test_refuses_a_model_without_the_mask_fix(smol, toy, cuda, model):
     cuda.setenv("STANDIN_SABOTAGE", "restore_causal_mask")
@@ -77,18 +78,21 @@ def test_the_causality_test_refuses_a_model_without_the_mask_fix(smol, toy, cuda
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "bits"), [("exl2", 4), ("gptq", 4)])
 def test_packed_models_match_their_dequantized_weights(toy, divergence, kind, bits):
     kl, result = divergence(toy(kind, bits), reference=toy(kind, bits, dequantized=True))
     assert kl < 1e-4 and result["model"]["format"] == kind.upper()
 
 
+@pytest.mark.slow
 def test_a_prompt_of_several_chunks_stays_causal(toy, tmp_path, divergence):
     model = variant(toy(), tmp_path / "long", max_position_embeddings=4096)
     kl, result = divergence(model, "--context", 2560, prompt=" ".join(map(str, range(600))))
     assert kl < 1e-4 and result["prompt_tokens"] > 2048
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "layers"), [(["--gpu-split", "0.0032,1"], [1, 1]), (["--tensor-parallel"], [2, 2])]
 )
@@ -103,18 +107,21 @@ def test_splits_give_the_same_logits_and_name_their_gpus_by_uuid(toy, cuda, dive
     assert added == ("--tensor-parallel" in flags)
 
 
+@pytest.mark.slow
 def test_a_transformers_5_config_in_a_folder_with_brackets(toy, tmp_path, divergence):
     rope = {"rope_type": "default", "rope_theta": 500.0}
     model = variant(toy(), tmp_path / "my [new] model", rope_theta=..., rope_parameters=rope)
     assert divergence(model)[0] < 1e-4
 
 
+@pytest.mark.slow
 def test_sampling_settings_reach_the_sampler(toy, samples):
     run(toy(), "--temperature", 1.5, "--top-k", 7, "--top-p", 0.5, "--min-p", 0.25)
     call = samples(1)[0]
     assert [call[key] for key in ("temperature", "top_k", "top_p", "min_p")] == [1.5, 7, 0.5, 0.25]
 
 
+@pytest.mark.slow
 def test_every_stop_token_stops_and_split_characters_are_counted(toy, smol, cuda, tmp_path):
     tokenizer, script = AutoTokenizer.from_pretrained(smol), tmp_path / "script"
     cuda.setenv("STANDIN_SCRIPT", str(script))
@@ -131,6 +138,7 @@ def test_every_stop_token_stops_and_split_characters_are_counted(toy, smol, cuda
             assert snapshot.run.generated_tokens == len(text) + 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("paged", [False, True])
 def test_only_a_follow_up_reuses_the_cache_and_cancel_leaves_the_worker_usable(toy, cuda, request, paged):
     if paged:
@@ -156,11 +164,13 @@ def test_only_a_follow_up_reuses_the_cache_and_cancel_leaves_the_worker_usable(t
     assert stages.index("Loading weights") < stages.index("Testing causality") < stages.index("Warming up")
 
 
+@pytest.mark.slow
 def test_a_quantized_model_is_warmed_past_graph_capture(toy, samples):
     run(toy("exl2", 4))
     assert len(samples(10**6)) >= 210 + 8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "setting", [("STANDIN_CAPABILITY", "7"), ("STANDIN_FLASH_ERROR", "undefined symbol")]
 )
@@ -169,6 +179,7 @@ def test_an_old_gpu_or_a_broken_flash_attn_falls_back(toy, cuda, flash, setting)
     assert run(toy())["model"]["attention"] == "unpaged torch"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("changes", "flags", "words"),
     [
@@ -185,6 +196,7 @@ def test_what_the_library_would_get_wrong_is_refused(toy, cuda, tmp_path, change
     assert words in run(variant(toy(), tmp_path / "bad", **changes), *flags, status=2)["error"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["raise", "exit"])
 def test_running_out_of_memory_is_one_message_and_ends_the_worker(toy, cuda, tmp_path, fault):
     cuda.setenv("STANDIN_FAULT", str(tmp_path / "fault"))
@@ -196,6 +208,7 @@ def test_running_out_of_memory_is_one_message_and_ends_the_worker(toy, cuda, tmp
     )
 
 
+@pytest.mark.slow
 def test_an_extension_for_another_torch(toy, cuda):
     cuda.setenv("STANDIN_EXTENSION_ERROR", "undefined symbol: _ZN3c10")
     assert "prebuilt extension does not load" in run(toy(), status=1)["error"]
@@ -206,6 +219,7 @@ def test_without_cuda_a_packed_model_says_what_is_missing(toy):
     assert error.startswith("EXL2 models need ExLlamaV2, but torch")
 
 
+@pytest.mark.slow
 def test_a_gpu_that_torch_cannot_use_falls_back_to_llama_cpp_and_says_why(toy, cuda):
     cuda.setenv("STANDIN_CUDA_GPUS", "0")
     model = run(toy())["model"]

@@ -172,6 +172,7 @@ def test_a_split_leaves_room_for_a_benchs_largest_cell(on_standins, deep, variab
     assert on_standins(open_batch, deep, cell, cell, **host) == 2
 
 
+@pytest.mark.slow
 def test_room_that_no_split_has_is_given_up(on_standins, deep):
     small, huge = Cell(1, 1), Cell(1, 1, depth=8190, batch=64)
     assert on_standins(open_batch, deep, small, huge, STANDIN_GPU_MIB="600,600", **TWO_GPUS) == 2

@@ -75,6 +75,7 @@ def test_gemma_3_matches_plain_torch(divergence, tmp_path, paged):
     assert divergence(tmp_path, write_tiny_gemma3(tmp_path, window=256), paged) < 1e-4
 
 
+@pytest.mark.slow
 @BOTH_PATHS
 def test_each_cache_costs_only_its_rounding(divergence, tmp_path, paged):
     reference = write_tiny(tmp_path)

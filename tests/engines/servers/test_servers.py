@@ -150,6 +150,7 @@ def test_reasoning_goes_to_stderr_and_a_tool_call_is_output():
     )
 
 
+@pytest.mark.slow
 def test_chunks_are_not_tokens():
     chunks = spaced(*[event(delta(content="a b c d "))] * 5)
     guessed = replying([*chunks, event(delta("length")), DONE])
@@ -196,6 +197,7 @@ def test_a_failed_stream_keeps_its_text_but_is_no_result(kind, ending, words):
     assert (result["decode"]["tok_s"], result["ttft_s"], result["time_per_token"]) == (None, None, None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "rate"), [("vllm", None), ("llama-server", 100)])
 def test_a_buffering_proxy(kind, rate):
     with Server(kind) as server:
@@ -209,6 +211,7 @@ def test_a_buffering_proxy(kind, rate):
     assert (row["ttft_s"], row["decode"]["tok_s"]) == (None, None) and "burst" in row["warnings"][0]
 
 
+@pytest.mark.slow
 def test_cached_tokens_never_inflate_the_prefill_rate():
     with Server("llama-server") as server:
         server.reply = lambda body: script("llama-server", body, cached=6)
@@ -233,6 +236,7 @@ def test_a_strict_server_with_only_plain_completions():
     assert (result["text"], result["generated_tokens"], result["decode"]["tok_s"]) == ("all at once", 9, None)
 
 
+@pytest.mark.slow
 def test_choosing_among_several_models():
     with Server("vllm", ("a", "b")) as server:
         assert "one of: a, b" in ask(server, status=2)["error"]
@@ -245,6 +249,7 @@ def test_choosing_among_several_models():
         assert ask(server, tokens=2)["model"]["name"] == "loaded"
 
 
+@pytest.mark.slow
 def test_a_tunnel_gets_no_local_reading_or_roof(smol, monkeypatch):
     """The test process listens on this machine, as ssh would, beside a busy GPU."""
     monkeypatch.setenv("STANDIN_GPUS", "h100")
@@ -263,6 +268,7 @@ def test_a_tunnel_gets_no_local_reading_or_roof(smol, monkeypatch):
     assert (given["decode"]["bound"], given["decode"]["roofs"]) == ("memory", "given")
 
 
+@pytest.mark.slow
 def test_a_server_on_our_gpu_gets_its_readings(smol, monkeypatch, tmp_path):
     import os
 
@@ -284,6 +290,7 @@ def test_a_refused_connection_and_a_model_still_loading():
     assert "refused the connection" in ask(server, status=1)["error"]
 
 
+@pytest.mark.slow
 def test_the_key_is_sent_and_never_shown(monkeypatch, tmp_path):
     (tmp_path / "key").write_text(f"{KEY}\r\n", "utf-16")
     with Server("vllm") as server, Server("vllm") as other:
@@ -321,6 +328,7 @@ def test_the_key_is_sent_and_never_shown(monkeypatch, tmp_path):
     assert KEY[:5] not in json.dumps(outputs) + "".join((tmp_path / str(n)).read_text() for n in range(5))
 
 
+@pytest.mark.slow
 def test_tls_is_verified(tmp_path):
     pem = tmp_path / "server.pem"
     subject = ["-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1"]
@@ -358,6 +366,7 @@ def test_an_interrupt_stops_the_request():
     assert process.returncode == 130
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_bench_sends_concurrent_fresh_requests_of_exact_length(kind):
     with Server(kind) as server:
@@ -373,6 +382,7 @@ def test_a_bench_sends_concurrent_fresh_requests_of_exact_length(kind):
     assert all(forcing.items() <= body.items() for body in timed)
 
 
+@pytest.mark.slow
 def test_early_ends_are_flagged_and_failed_requests_left_out():
     with Server("vllm") as server:
         replies = iter(range(99))
@@ -387,6 +397,7 @@ def test_early_ends_are_flagged_and_failed_requests_left_out():
     assert "boom" in row["warnings"][0] and "2 of 2 ended early" in row["warnings"][1]
 
 
+@pytest.mark.slow
 def test_poisson_arrivals_and_goodput(tmp_path):
     with Server("vllm") as server:
         slow = iter(range(999))

@@ -122,6 +122,7 @@ async def test_a_sleeping_model_is_not_woken():
     assert "asleep" in seen.missing
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "words"), [("ollama", "no flag"), ("sglang", "--enable-metrics"), ("tabbyapi", "no /metrics")]
 )
@@ -132,6 +133,7 @@ def test_what_is_not_exposed_is_missing_and_named(kind, words):
     assert not server.generations and not any("health" in path for path, *_ in server.asked)
 
 
+@pytest.mark.slow
 def test_the_dashboard_waits_watches_and_reconnects_without_generating(smol):
     def start(port=0):
         server, began = Server("vllm", port=port), time.monotonic()
@@ -189,7 +191,9 @@ def fleet(hosts=64):
 
 @pytest.mark.parametrize("scene", [watching, reasoning, fleet], ids=lambda scene: scene.__name__)
 def test_looks(snap_compare, scene):
-    assert snap_compare(GputopApp(Dashboard(scene(), None, on_fleet=scene is fleet)), run_before=screen_text)
+    app = GputopApp(Dashboard(scene(), None, on_fleet=scene is fleet))
+    rows = 30 if scene is reasoning else 24  # The advice would leave the reasoning no room.
+    assert snap_compare(app, terminal_size=(80, rows), run_before=screen_text)
 
 
 def test_the_verdict_on_the_batch_in_flight():
