@@ -29,9 +29,10 @@ def prepare_streams() -> None:
     _fill_closed_streams()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
-    if sys.stderr and sys.stderr is sys.__stderr__:
-        file = _LenientFile(sys.stderr.fileno(), "w", closefd=False)
-        sys.stderr = io.TextIOWrapper(file, sys.stderr.encoding, "backslashreplace", write_through=True)
+    original = sys.__stderr__
+    if sys.stderr is original and original is not None:
+        file = _LenientFile(original.fileno(), "w", closefd=False)
+        sys.stderr = io.TextIOWrapper(file, original.encoding, "backslashreplace", write_through=True)
 
 
 def discard_stdout() -> None:

@@ -19,6 +19,7 @@ import gputop_llm
 from gputop_llm.core import events as ev
 from gputop_llm.core.commands import Load, Settings
 from gputop_llm.core.tuning.goal import Goal
+from gputop_llm.core.tuning.space import Situation
 from gputop_llm.core.variants import as_flags, varied
 from gputop_llm.engines.llamacpp.loader import open_model
 from gputop_llm.engines.local.loading import load_model
@@ -104,6 +105,8 @@ def test_exllama_goes_on_after_a_split_that_runs_out_of_memory(toy, cuda, tmp_pa
     cuda.setenv("STANDIN_FAULT", str(fault))
     cuda.setenv("STANDIN_GPUS", "h100,h100")
     cuda.setenv("STANDIN_CUDA_GPUS", "2")
+    # Only new processes load the stand-in driver, and the sensors run in this one.
+    cuda.setattr("gputop_llm.runtime.tune.Situation", lambda *given: Situation(*given)._replace(gpu_count=2))
 
     def starve_the_rival(event):
         if isinstance(event, ev.TurnStarted) and event.index == 1:

@@ -245,7 +245,7 @@ def test_the_editor_and_osc_52_on_a_real_terminal(tmp_path, monkeypatch):
         terminal.wait_for("from the editor")
         terminal.wait_for("~6")
         terminal.type(b"\r")
-        terminal.wait_for("TTFT")
+        terminal.wait_for("tok   4 tokens")
         terminal.type(b"\x19")
         terminal.wait_for("Copy the answer")
         terminal.type(b"\x1b[B\r")
