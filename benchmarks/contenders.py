@@ -92,6 +92,13 @@ class BareLoop:
         self._process.wait()
 
 
+def close_comparison(terminal: Terminal) -> None:
+    """A rerun ends on a page that covers the dashboard, which the next run would then not draw."""
+    terminal.wait_for("Side by side")
+    terminal.type(b"\x1b")
+    terminal.wait_for(lambda text: "Side by side" not in text)
+
+
 class Dashboard:
     """At 160x50, with every panel drawn. Frozen between its turns, so that it never slows the baseline."""
 
@@ -116,6 +123,7 @@ class Dashboard:
         self._runs += 1
         self._terminal.drain(0.15 + self._tokens / self._last_rate)
         self.cpu_shares.append(self._process.cpu_percent() / 100)
+        close_comparison(self._terminal)
         self._last_rate = self._finished_rate()
         self._process.suspend()
         return self._last_rate

@@ -35,7 +35,7 @@ def overhead(threads: int, turns: int) -> Iterator[Result]:
         yield median_ratio("run / bare loop", against(bare.rate, run, turns), 0.98)
         yield median_ratio("reported / stopwatch", stopwatch, 0.98, 1.02)
         with closing(Dashboard(model, threads, TOKENS)) as dashboard:
-            result = median_ratio("dashboard / bare loop", against(bare.rate, dashboard.rate, turns), 0.95)
+            result = median_ratio("dashboard / bare loop", against(bare.rate, dashboard.rate, turns), 0.99)
         yield result._replace(
             measured=f"{result.measured}, using {statistics.median(dashboard.cpu_shares):.0%} of a core"
         )

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import psutil
 
+from benchmarks.contenders import close_comparison
 from benchmarks.gpu_check.bench import PATIENCE_S, PROMPT, Bench, torch_process
 from benchmarks.gpu_check.speed import judge_pairs
 from benchmarks.terminal import Terminal
@@ -69,6 +70,7 @@ def check(bench: Bench) -> None:
                 dashboard.resume()
                 terminal.type(_RERUN_KEY)
                 pairs.append((_wait_for_run(terminal, recording, number), bare))
+                close_comparison(terminal)
                 dashboard.suspend()
             drawn = len(terminal.output) - drawn_before
         bench.report.record("dashboard", "dashboard", _recorded(recording))
