@@ -69,6 +69,8 @@ class StepProbe(Struct, frozen=True):
     four_s: Annotated[float, Meta(ge=1e-9, le=1e9)] | None = None
     four_bit_s: Annotated[float, Meta(ge=1e-9, le=1e9)] | None = None
     """What one token's pass would take with 4-bit weights, by timing those kernels."""
+    arithmetic_s: Annotated[float, Meta(ge=1e-9, le=1e9)] | None = None
+    """What its matrix products would take with no wait for memory, by timing their kernel in the cache."""
 
 
 class Roofs(Struct, frozen=True):

@@ -30,9 +30,10 @@ class Arrays(NamedTuple):
 class WeightKernels(NamedTuple):
     """Timers of a matrix times a vector, in seconds per weight, from an engine's `weight_kernels`."""
 
-    present: Callable[[], float]
-    four_bit: Callable[[], float]
-    four_bit_head: Callable[[], float]
+    cached: Callable[[], float]
+    """The model's own kernel, over weights that are in the CPU's cache."""
+    from_memory: tuple[Callable[[], float], ...]
+    """That kernel, the 4-bit one and the one for a 4-bit model's head; or none of them."""
 
 
 class Batch(Protocol):

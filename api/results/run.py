@@ -154,6 +154,7 @@ class ShortProbe(Record):
     two_s: float
     four_s: float | None
     four_bit_s: float | None
+    arithmetic_s: float | None
 
 
 class Gains(Record):

@@ -2,7 +2,14 @@
 
 from msgspec.structs import replace
 
-from gputop_llm.core.roofline.verdict import NEAR_MEMORY, Bound, Demand, Verdict, from_counting
+from gputop_llm.core.roofline.verdict import (
+    NEAR_MEMORY,
+    Bound,
+    Demand,
+    Experiment,
+    Verdict,
+    from_counting,
+)
 
 # If a second token costs this much of the first, the single-token step was not waiting on anything.
 SECOND_TOKEN_FULL_PRICE = 1.8
@@ -10,6 +17,8 @@ SECOND_TOKEN_FULL_PRICE = 1.8
 SECOND_TOKEN_TIE = 0.1
 # A step this much slower than a single token's has left the flat part.
 BEND = 2.0
+# A core overlaps its reads and its arithmetic only in part, so one must be this much longer to decide.
+_KERNEL_DECIDES = 1.5
 # Attention is taken to read its cache at no less than an eighth of the pace at which weights are read.
 _SLOWEST_ATTENTION = 8
 
@@ -34,27 +43,67 @@ def context_share(demand: Demand, seconds: float) -> float:
     return min(max(seen, counted), _SLOWEST_ATTENTION * counted)
 
 
-def _from_probe(demand: Demand, seconds: float, counted: Verdict) -> Verdict | None:
-    """None where the probe's steps are too unlike the phase's."""
-    experiment = demand.experiment
-    if experiment is None or context_share(demand, seconds) > 0.5 or not probe_can_tell(experiment.two_reads):
+def arithmetic_share(experiment: Experiment, seconds: float) -> float | None:
+    """Of a single stream's decode, if the probe timed the model's kernel."""
+    alone = experiment.probe.arithmetic_s
+    return experiment.steps * alone / seconds if alone and experiment.streams == 1 else None
+
+
+def _second_tokens_excess(experiment: Experiment) -> float:
+    return experiment.probe.two_s / experiment.probe.one_s - full_price(experiment.two_reads)
+
+
+def kernels_limit(arithmetic: float, reads: float, excess: float) -> Bound | None:
+    """Which of a step's two times binds; None for a tie. `excess` is two tokens' cost over the full price."""
+    if max(arithmetic, reads) >= _KERNEL_DECIDES * min(arithmetic, reads):
+        return "memory" if reads > arithmetic else "compute"
+    if reads > arithmetic:
+        return "memory" if excess <= -SECOND_TOKEN_TIE else None
+    return "compute" if excess >= SECOND_TOKEN_TIE else None
+
+
+def _from_kernel(arithmetic: float, experiment: Experiment, counted: Verdict) -> Verdict:
+    memory, excess = counted.memory_fraction or 0, _second_tokens_excess(experiment)
+    if max(memory, arithmetic) < NEAR_MEMORY:
+        return replace(counted, bound="overhead", tie=None)
+    if limit := kernels_limit(arithmetic, memory, excess):
+        return replace(counted, bound=limit, tie=None)
+    return replace(counted, bound="compute" if excess >= 0 else "memory", tie=("memory", "compute"))
+
+
+def _from_second_token(experiment: Experiment, counted: Verdict) -> Verdict | None:
+    if not probe_can_tell(experiment.two_reads):
         return None
-    probe = experiment.probe
-    excess = probe.two_s / probe.one_s - full_price(experiment.two_reads)
+    probe, excess = experiment.probe, _second_tokens_excess(experiment)
     bend = BEND + (experiment.four_reads - 1) * (4 - BEND) / 3
     has_doubled = experiment.streams >= 4 and (probe.four_s or 0) >= bend * probe.one_s
     waits_for: Bound = "memory" if (counted.memory_fraction or 0) >= NEAR_MEMORY else "overhead"
     if excess >= SECOND_TOKEN_TIE or has_doubled:
-        verdict = replace(counted, bound="compute", tie=None)
-    elif experiment.streams > 1:
+        return replace(counted, bound="compute", tie=None)
+    if experiment.streams > 1:
         return None
-    elif excess > -SECOND_TOKEN_TIE:
-        verdict = replace(counted, bound=waits_for, tie=(waits_for, "compute"))
-    elif counted.tie == ("memory", "overhead"):
+    if excess > -SECOND_TOKEN_TIE:
+        return replace(counted, bound=waits_for, tie=(waits_for, "compute"))
+    if counted.tie == ("memory", "overhead"):
         # The probe rules out arithmetic, and cannot tell these two apart.
-        verdict = counted
-    else:
-        verdict = replace(counted, bound=waits_for, tie=None)
+        return counted
+    return replace(counted, bound=waits_for, tie=None)
+
+
+def _from_probe(demand: Demand, seconds: float, counted: Verdict) -> Verdict | None:
+    """None where the probe's steps are too unlike the phase's."""
+    experiment = demand.experiment
+    if experiment is None or context_share(demand, seconds) > 0.5:
+        return None
+    # Two tokens may run another kernel than one does, so the timing of that one's kernel ranks first.
+    arithmetic = arithmetic_share(experiment, seconds)
+    verdict = (
+        _from_kernel(arithmetic, experiment, counted)
+        if arithmetic
+        else _from_second_token(experiment, counted)
+    )
+    if verdict is None:
+        return None
     overruled = None if verdict.bound in (counted.tie or (counted.bound,)) else counted.bound
     return replace(verdict, evidence="probe", overruled=overruled)
 

@@ -272,7 +272,7 @@ class LlamaEngine:
         return LlamaBatch(self._context, streams, self.vocabulary)
 
     def weight_kernels(self) -> Any:
-        from gputop_llm.engines.llamacpp.four_bit import weight_kernels
+        from gputop_llm.engines.llamacpp.kernels import weight_kernels
 
         return weight_kernels(self.info, self.vocabulary)
 

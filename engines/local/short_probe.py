@@ -83,9 +83,13 @@ def best_times(passes: list[Callable[[], float]], threads: int | None) -> list[f
     return [min(times) for times in kept] if is_complete else None
 
 
+def _weights_of_a_step(shape: ModelShape) -> float:
+    return Part(shape).decode(0).matrix_flops / 2
+
+
 def four_bit_step_s(shape: ModelShape, one_s: float, present: float, four_bit: float, head: float) -> float:
     """A step's seconds with its matrices' time replaced. The last three are seconds per weight."""
-    weights, in_head = Part(shape).decode(0).matrix_flops / 2, shape.head.matrix_parameters
+    weights, in_head = _weights_of_a_step(shape), shape.head.matrix_parameters
     now, then = weights * present, (weights - in_head) * four_bit + in_head * head
     return one_s - now + then if now < one_s else one_s * then / now
 
@@ -100,12 +104,14 @@ def _measure_on_cpu(engine: BasicEngine, info: ModelInfo) -> StepProbe | None:
         return None
     passes.append(partial(_time_with_every_logit, engine, _SIZES[-1]))
     with getattr(engine, "weight_kernels", nullcontext)() as kernels:
-        times = best_times([*passes, *(kernels or ())], threads)
+        times = best_times([*passes, *kernels.from_memory, kernels.cached] if kernels else passes, threads)
     if times is None:
         return None
-    one, two, four, *per_weight = times
-    four_bit = four_bit_step_s(info.shape, one, *per_weight) if info.shape and per_weight else None
-    return StepProbe(one, two, four, four_bit)
+    if not kernels or info.shape is None:
+        return StepProbe(*times[: len(_SIZES)])
+    one, two, four, *from_memory, cached = times
+    four_bit = four_bit_step_s(info.shape, one, *from_memory) if from_memory else None
+    return StepProbe(one, two, four, four_bit, cached * _weights_of_a_step(info.shape))
 
 
 def _measure(engine: BasicEngine, info: ModelInfo) -> StepProbe | None:

@@ -220,7 +220,7 @@ def _decode_remedy(run: Run, demand: Demand) -> str:
         )
     if verdict.bound == "compute" and verdict.evidence == "probe":
         helps = _either(bits, batch if batch_gain(run) else None) or "more compute or a smaller model"
-        return f"A second token costs full price, so arithmetic sets the pace: {helps} would help."
+        return f"By the probe, arithmetic sets the pace: {helps} would help."
     if verdict.bound == "compute":
         return "Arithmetic sets the pace: more compute or a smaller model would help; fewer bits won't."
     if verdict.bound == "overhead":

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from gputop_llm.core.folds.gains import time_in_context
 from gputop_llm.core.folds.run import Phase, Run
 from gputop_llm.core.model import ModelInfo, Rates, RoofConditions
-from gputop_llm.core.roofline.evidence import full_price
+from gputop_llm.core.roofline.evidence import arithmetic_share, full_price
 from gputop_llm.core.roofline.verdict import NEAR_COMPUTE, NEAR_MEMORY, TIE, Demand, Roofline, Verdict, label
 from gputop_llm.core.units import counted, decimal, duration, number, percent
 from gputop_llm.reports.words.advice import above_roof, causes, remedy
@@ -75,9 +75,20 @@ def probe_line(phase: Phase) -> str | None:
     if experiment is None or phase.verdict.evidence != "probe":
         return None
     probe, overruled = experiment.probe, phase.verdict.overruled
+    two = f"{probe.two_s / probe.one_s:.1f}x"
     four = f", four {probe.four_s / probe.one_s:.1f}x" if probe.four_s else ""
     instead = f"; counting alone says {overruled}" if overruled else ""
-    return f"two tokens take {probe.two_s / probe.one_s:.1f}x one{four}{instead}"
+    if arithmetic := phase.seconds and arithmetic_share(experiment, phase.seconds):
+        return f"arithmetic is {percent(arithmetic)} of a step, two tokens {two} one{instead}"
+    return f"two tokens take {two} one{four}{instead}"
+
+
+def _how_the_probe_decides(run: Run) -> str:
+    experiment = run.decode.demand.experiment if run.decode.demand else None
+    if experiment and arithmetic_share(experiment, 1):
+        return "It times the model's kernel on cached weights; that share replaces the compute fraction."
+    price = f"{full_price(Roofline(run.model).reads(2)):.3g}x one"
+    return f"It outranks the fractions: if two tokens take {price}, arithmetic binds."
 
 
 def _probe_rows(run: Run, phase: Phase) -> list[tuple[str, str]]:
@@ -230,6 +241,5 @@ def explain(run: Run) -> list[Section]:
         ("~", "marks a gain estimated from the probe or the roofs, not measured."),
     ]
     if run.decode.verdict.evidence == "probe":
-        price = f"{full_price(Roofline(run.model).reads(2)):.3g}x one"
-        reading.append(("probe", f"It outranks the fractions: if two tokens take {price}, arithmetic binds."))
+        reading.append(("probe", _how_the_probe_decides(run)))
     return [_phase(run, run.decode), _phase(run, run.prefill), _roofs(run.model), ("Reading this", reading)]

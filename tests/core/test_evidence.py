@@ -75,6 +75,36 @@ def test_a_probe_that_is_asked_for_sets_the_label_of_that_run_and_of_later_ones(
     assert probed(0.5).snapshot().run.decode.verdict.evidence == "counted"
 
 
+@pytest.mark.parametrize(
+    ("arithmetic_s", "two_s", "bound", "tied_with", "words"),
+    [
+        (0.07, 0.40, "memory", None, "supports the label memory-bound. A pass of several tokens may run"),
+        (0.12, 0.24, "memory", None, "takes 120 ms and its reads 150 ms, which supports the label memory"),
+        (0.12, 0.40, "compute", "memory", "too close to call"),
+        (0.18, 0.24, "memory", "compute", "too close to call"),
+        (0.18, 0.40, "compute", None, "supports the label compute-bound."),
+        (0.24, 0.24, "compute", None, "supports the label compute-bound. A pass of several tokens may run"),
+    ],
+)
+def test_the_kernels_own_pace_decides_and_the_second_token_only_when_it_is_close(
+    arithmetic_s, two_s, bound, tied_with, words
+):
+    scene = finished(on_cpu(replace(FLAT, arithmetic_s=arithmetic_s)))
+    scene.emit(ev.ProbeStarted)
+    scene.emit(ev.ProbeStep, 1, 0.2)
+    scene.emit(ev.ProbeStep, 2, two_s)
+    scene.emit(ev.ProbeEnded)
+    snapshot = scene.snapshot()
+    result = run_json(snapshot, snapshot.run, False, False)
+    assert (result["decode"]["bound"], result["decode"]["tied_with"]) == (bound, tied_with)
+    assert result["probe"]["contradicts"] is False and words in result["probe"]["conclusion"]
+    assert f"arithmetic is {arithmetic_s / 0.2:.0%} of a step" in text(snapshot.run)
+
+
+def test_a_step_far_longer_than_its_reads_and_its_arithmetic_is_overhead_bound():
+    assert run_of(on_cpu(replace(STEEP, arithmetic_s=0.2)), 1.0).decode.verdict.bound == "overhead"
+
+
 def test_a_probe_of_an_empty_context_does_not_judge_a_long_one():
     run = run_of(on_cpu(STEEP, context=131_072), 2.0, tokens=100_000)
     assert (run.decode.verdict.bound, run.decode.verdict.evidence) == ("memory", "counted")

@@ -174,6 +174,39 @@ def test_llama_cpp_is_probed_with_its_real_kernels(toy, machine, monkeypatch):
             load_model(Load(str(toy()), threads=1, context=64), silent, silent) for _ in range(2)
         )
     assert first.info.probe.four_bit_s > 0 and second.info.probe == first.info.probe
+    assert first.info.probe.arithmetic_s > 0
+
+
+@pytest.mark.parametrize(
+    ("file_format", "width", "kind"),
+    [
+        ("F16", 100, "F16"),
+        ("Q4_K_M", 4096, "Q4_K"),
+        ("Q4_K_M", 960, "Q5_0"),
+        ("MXFP4_MOE", 2880, "MXFP4"),
+        ("IQ3_M", 4096, None),
+        ("Q6_K", 100, None),
+    ],
+)
+def test_the_kernel_that_is_timed_is_that_of_most_matrices(file_format, width, kind):
+    from gputop_llm.engines.llamacpp.kernels import main_type
+
+    assert main_type(file_format, width) == kind
+
+
+@pytest.mark.slow
+def test_the_kernel_of_every_format_runs():
+    import llama_cpp
+
+    from gputop_llm.engines.llamacpp.kernels import main_type, weight_kernels
+    from gputop_llm.models.formats.ggml_types import FILE_TYPES
+
+    llama_cpp.llama_backend_init()
+    info = model()
+    on_cpu = replace(info, placements=(replace(info.placements[0], device="cpu"),), threads=1)
+    for name in filter(lambda name: main_type(name, 4096), FILE_TYPES.values()):
+        with weight_kernels(replace(on_cpu, format=name), 128_256) as kernels:
+            assert kernels.cached() > 0, name
 
 
 @pytest.mark.slow
