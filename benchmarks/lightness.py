@@ -224,7 +224,7 @@ def aging(*_: int) -> Iterator[Result]:
             Terminal([*command, str(_DAY - 432)], *SIZE) as old,
         ):
             for terminal in (young, old):
-                terminal.wait_for(lambda text: "MEMORY-BOUND" in text and " 1x " in text, 180)
+                terminal.wait_for(lambda text: "-BOUND" in text and " 1x " in text, 180)
             costs([young, old], 5)
             first, last = costs([young, old], 43.2)  # One whole run.
     yield at_most(
