@@ -100,12 +100,10 @@ def _show(args: argparse.Namespace, request: DashboardRequest) -> int:
         on_fleet, only = session.has_fleet and not session.first_model, tuple(request.only or ())
         is_monitor = not session.has_fleet and not session.first_model
         view = View(only, display.blocks, request.read_only)
-        with first_frame(session, view, display) if is_monitor else nullcontext(False) as screen_is_open:
+        with first_frame(session, view, display) if is_monitor else nullcontext() as usual_modes:
             from gputop_llm.tui.terminal import show_dashboard
 
-            ending = show_dashboard(
-                session, prompt, on_fleet, display, only, request.read_only, screen_is_open
-            )
+            ending = show_dashboard(session, prompt, on_fleet, display, only, request.read_only, usual_modes)
     if recorder.failure:
         raise LateProblem(recorder.failure)
     return EXITS[ending]

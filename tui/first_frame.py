@@ -11,9 +11,8 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from importlib import import_module
 from itertools import groupby
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from rich.cells import cell_len, set_cell_size
 from rich.color import ColorSystem
@@ -146,32 +145,30 @@ def _early_text(controller: "Controller", view: View, display: Display) -> str |
 
 
 @contextmanager
-def _keys_held() -> Iterator[None]:
+def _keys_held() -> Iterator[list[Any]]:
     """Keys wait for the app as they were typed, and are not echoed over the frame. Ctrl+C still ends it."""
     usual, held = termios.tcgetattr(0), termios.tcgetattr(0)
     held[_INPUT_MODES] &= ~(termios.ICRNL | termios.IXON)
     held[_LOCAL_MODES] &= ~(termios.ECHO | termios.ICANON | termios.IEXTEN)
     try:
         termios.tcsetattr(0, termios.TCSANOW, held)
-        yield
+        yield usual
     finally:
         with suppress(termios.error):  # The terminal has gone.
             termios.tcsetattr(0, termios.TCSANOW, usual)
 
 
 @contextmanager
-def first_frame(controller: "Controller", view: View, display: Display) -> Iterator[bool]:
-    """Gives whether it opened the alternate screen, which the app must then take over."""
+def first_frame(controller: "Controller", view: View, display: Display) -> Iterator[list[Any] | None]:
+    """If it opens the alternate screen, which the app must then take over, it gives the terminal's modes."""
     text = _early_text(controller, view, display)
     if text is None:
-        yield False
+        yield None
         return
     try:
-        with _keys_held():
+        with _keys_held() as usual_modes:
             print(_OPEN + text, end="", file=sys.stderr, flush=True)
-            for slow_module in ("terminal", "screens.dashboard"):
-                import_module(f"gputop_llm.tui.{slow_module}")
-        yield True
+            yield usual_modes
     except BaseException:
         print(_CLOSE, end="", file=sys.stderr, flush=True)
         raise

@@ -8,7 +8,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from gputop_llm.core.display import Display
 from gputop_llm.tui.app import GputopApp
@@ -40,18 +40,19 @@ def show_dashboard(
     display: Display,
     only: Sequence[int] = (),
     read_only: bool = False,
-    screen_is_open: bool = False,
+    usual_modes: list[Any] | None = None,
 ) -> Ending:
+    """With `usual_modes`, from `first_frame`, the app takes over a screen that is open already."""
     from gputop_llm.tui.monitor.view import View
     from gputop_llm.tui.screens.dashboard import Dashboard
 
     def make_app() -> GputopApp:
         home = Dashboard(controller, first_prompt, on_fleet, View(tuple(only), display.blocks, read_only))
         app = GputopApp(home, display, controller.on_next_change)
-        if screen_is_open:
-            from gputop_llm.tui.internals.open_screen import OpenScreenDriver
+        if usual_modes:
+            from gputop_llm.tui.internals.open_screen import open_screen_driver
 
-            app.driver_class = OpenScreenDriver
+            app.driver_class = open_screen_driver(usual_modes)
         return app
 
     return _show(make_app)

@@ -16,7 +16,7 @@ from gputop_llm.tui import first_frame
 
 class Gate:
     def find_spec(self, name, path, target=None):
-        if name in ("asyncio", "textual"):
+        if name in os.environ.get("GATED", "asyncio textual").split():
             open(os.environ["GATE"] + ".modules", "w").write(" ".join(sys.modules))
             while os.path.exists(os.environ["GATE"]):
                 time.sleep(0.02)
@@ -73,6 +73,19 @@ def test_a_key_typed_meanwhile_is_not_echoed_and_not_lost(held):
         assert len(terminal.output) == before
         held.gate.unlink()
         terminal.wait_for("PAUSED", 20)
+
+
+def test_enter_is_still_enter_while_the_app_is_made_and_the_terminal_comes_back_as_it_was(held):
+    with held("h100", (80, 24), GATED="gputop_llm.tui.internals.open_screen") as terminal:
+        terminal.type(b"\r")
+        terminal.drain(0.1)
+        held.gate.unlink()
+        terminal.wait_for("esc back", 20)
+        terminal.type(b"\x03")
+        while terminal.process.poll() is None:
+            terminal.drain(0.05)
+        input_modes, _, _, local_modes, *_ = termios.tcgetattr(terminal._master)
+        assert input_modes & termios.ICRNL and local_modes & termios.ECHO
 
 
 def test_an_interruption_meanwhile_gives_the_terminal_back(held):
