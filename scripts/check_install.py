@@ -56,7 +56,7 @@ def install(tools: Path, installer: str, python: str, source: str, home: Path) -
 
 
 def exercise(program: Path, home: Path, address: str) -> None:
-    """Between them, these need the worker, the device table, the style sheet and the settings parser."""
+    """These need the worker, the device table, the style sheet, the templates and the settings parser."""
     (home / "gputop-llm").mkdir()
     (home / "gputop-llm/settings.toml").write_text("max_tokens = 7\n")
 
@@ -69,7 +69,7 @@ def exercise(program: Path, home: Path, address: str) -> None:
     assert json.loads(answer)["generated_tokens"] == 7 and ours("replay", "r", "--json") == answer
     assert json.loads(ours("fit", "llama-3-8b", "--gpu", "4090", "--json"))["rows"][0]["fits"]
     assert "Host" in ours("gpus")
-    ours("race", address, address, "--export", "race.svg")
+    ours("race", address, address, "--export", "race.svg", "--export", "race.html")
 
 
 def try_the_hint(program: Path, home: Path, tools: Path) -> None:
