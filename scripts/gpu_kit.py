@@ -84,8 +84,14 @@ def unpack_wheels(work: Path) -> Path:
     if not stamp.exists() or stamp.read_text() != names:
         shutil.rmtree(site, ignore_errors=True)
         site.mkdir()
-        if wheels:
-            pip("install", "--no-index", "--no-deps", "--no-compile", "--target", site, *wheels)
+        try:
+            if wheels:
+                pip("install", "--no-index", "--no-deps", "--no-compile", "--target", site, *wheels)
+        except subprocess.CalledProcessError:
+            sys.exit(
+                "pip could not unpack the kit. If a wheel is not supported, gather it again for this host's "
+                f"Python: make gpu-kit ARGS={sys.version_info[0]}.{sys.version_info[1]}"
+            )
         stamp.write_text(names)
     return site
 
