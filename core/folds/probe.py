@@ -28,13 +28,17 @@ class ProbeCurve(Struct, frozen=True):
         return self.steps[1][1] / self.steps[0][1]
 
     @property
+    def excess(self) -> float:
+        """That cost, less the one from which arithmetic binds."""
+        return self.second_token_cost - full_price(self.two_reads)
+
+    @property
     def is_flat(self) -> bool:
-        return self.second_token_cost < full_price(self.two_reads)
+        return self.excess < 0
 
     @property
     def is_tie(self) -> bool:
-        is_close = abs(self.second_token_cost - full_price(self.two_reads)) < SECOND_TOKEN_TIE
-        return is_close or not probe_can_tell(self.two_reads)
+        return abs(self.excess) < SECOND_TOKEN_TIE or not probe_can_tell(self.two_reads)
 
 
 def _bend(curve: list[tuple[int, float]]) -> float | None:

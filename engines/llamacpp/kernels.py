@@ -15,7 +15,7 @@ from typing import Any
 from gputop_llm.core.model import ModelInfo
 from gputop_llm.engines.engine import WeightKernels
 from gputop_llm.engines.llamacpp.ggml import call, new_context
-from gputop_llm.models.formats.ggml_types import BY_NAME, TENSOR_TYPES
+from gputop_llm.models.formats.ggml_types import BY_NAME, FALLBACKS, TENSOR_TYPES
 
 _TYPES = {kind.name: number for number, kind in TENSOR_TYPES.items()}
 # A file of another format mixes these with other types, so what Q4_0 would gain is not timed for it.
@@ -118,9 +118,7 @@ def main_type(file_format: str, width: int) -> str | None:
     name = re.sub(r"(?<=_K)_[SML]$|_MOE$", "", file_format)
     if name in BY_NAME and width % BY_NAME[name].block == 0:
         return name
-    # llama.cpp's own choice where a row is not whole blocks.
-    fallback = {"Q4_K": "Q5_0", "Q5_K": "Q5_1", "Q6_K": "Q8_0"}.get(name)
-    return fallback and main_type(fallback, width)
+    return main_type(FALLBACKS[name], width) if name in ("Q4_K", "Q5_K", "Q6_K") else None
 
 
 @contextmanager

@@ -24,6 +24,15 @@ _SIZES = {
 }  # fmt: skip
 TENSOR_TYPES = {number: TensorType(*size) for number, size in _SIZES.items()}
 BY_NAME = {kind.name: kind for kind in TENSOR_TYPES.values()}
+# Rows that a type's blocks do not divide get this type instead.
+FALLBACKS = {
+    "IQ4_XS": "IQ4_NL",
+    "Q2_K": "Q4_0",
+    "Q3_K": "Q4_0",
+    "Q4_K": "Q5_0",
+    "Q5_K": "Q5_1",
+    "Q6_K": "Q8_0",
+}
 
 FILE_TYPES = {
     0: "F32", 1: "F16", 2: "Q4_0", 3: "Q4_1", 7: "Q8_0", 8: "Q5_0", 9: "Q5_1", 10: "Q2_K", 11: "Q3_K_S",

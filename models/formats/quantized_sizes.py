@@ -5,18 +5,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from gputop_llm.core.errors import BadInput
-from gputop_llm.models.formats.ggml_types import BY_NAME, QUANTS
+from gputop_llm.models.formats.ggml_types import BY_NAME, FALLBACKS, QUANTS
 
 GGUF_QUANTS = (*QUANTS, "BF16", "MXFP4")
-# Rows that a type's blocks do not divide get this type instead.
-_FALLBACKS = {
-    "IQ4_XS": "IQ4_NL",
-    "Q2_K": "Q4_0",
-    "Q3_K": "Q4_0",
-    "Q4_K": "Q5_0",
-    "Q5_K": "Q5_1",
-    "Q6_K": "Q8_0",
-}
 _NICKNAMES = {"FP16": "F16", "Q8": "Q8_0", "Q6": "Q6_K", "MXFP4_MOE": "MXFP4"}
 _EXL2 = re.compile(r"(?:EXL2[ _:-]*)?(\d(?:[._]\d+)?) ?(?:BPW)?")
 _EXL2_HEAD_BITS = 6.3
@@ -86,7 +77,7 @@ def _gguf_bytes(quant: str, matrix: Matrix, model: Traits) -> int:
     is_kept = quant in ("F16", "BF16") or _KEPT_IN_F16.match(matrix.kind)
     name = "F16" if is_kept else _mixed_type(quant, matrix, model)
     usable = (
-        each for each in (name, _FALLBACKS.get(name, name), "F16") if matrix.row % BY_NAME[each].block == 0
+        each for each in (name, FALLBACKS.get(name, name), "F16") if matrix.row % BY_NAME[each].block == 0
     )
     return BY_NAME[next(usable)].bytes_of(matrix.weights)
 

@@ -5,7 +5,7 @@ from msgspec import Struct
 from gputop_llm.core.events import ProbeStep
 from gputop_llm.core.folds.probe import ProbeCurve, probe_curve
 from gputop_llm.core.model import ModelInfo
-from gputop_llm.core.roofline.evidence import full_price, kernels_limit
+from gputop_llm.core.roofline.evidence import kernels_limit
 from gputop_llm.core.roofline.verdict import Bound, Roofline, label
 from gputop_llm.core.units import duration, number
 
@@ -50,19 +50,24 @@ def _meaning(flat: bool, bound: Bound) -> str:
     )
 
 
+def _points_elsewhere(curve: ProbeCurve, bound: Bound) -> bool:
+    """Whether the second token's cost speaks against this label."""
+    return not curve.is_tie and curve.is_flat == (bound == "compute")
+
+
 def _kernels_meaning(curve: ProbeCurve, model: ModelInfo, bound: Bound) -> str | None:
     """None unless the model's kernel was timed, and bears out the label."""
     arithmetic_s = model.probe.arithmetic_s if model.probe else None
     step = Roofline(model).step(1)
     if arithmetic_s is None or step is None or step.memory_s is None or bound not in ("memory", "compute"):
         return None
-    limit = kernels_limit(arithmetic_s, step.memory_s, curve.second_token_cost - full_price(curve.two_reads))
+    limit = kernels_limit(arithmetic_s, step.memory_s, curve.excess)
     times = f"One token's arithmetic takes {duration(arithmetic_s)} and its reads {duration(step.memory_s)}"
     if limit is None:
         return f"{times}: too close to call."
     if limit != bound:
         return None
-    differs = not curve.is_tie and curve.is_flat == (bound == "compute")
+    differs = _points_elsewhere(curve, bound)
     aside = " A pass of several tokens may run another kernel, so it counts for less." if differs else ""
     return f"{times}, which supports the label {label(bound)}.{aside}"
 
@@ -71,11 +76,10 @@ def read_probe(steps: tuple[ProbeStep, ...], model: ModelInfo, bound: Bound) -> 
     curve = probe_curve(steps, model)
     if curve is None:
         return None
-    if by_kernel := _kernels_meaning(curve, model, bound):
-        return ProbeResult(
-            curve.steps, curve.bend, curve.predicted_bend, False, f"{_finding(curve)} {by_kernel}"
-        )
-    contradicts = None if bound == "unknown" else not curve.is_tie and curve.is_flat == (bound == "compute")
-    meaning = _TIE if curve.is_tie else _meaning(curve.is_flat, bound)
+    contradicts: bool | None = False
+    meaning = _kernels_meaning(curve, model, bound)
+    if meaning is None:
+        contradicts = None if bound == "unknown" else _points_elsewhere(curve, bound)
+        meaning = _TIE if curve.is_tie else _meaning(curve.is_flat, bound)
     conclusion = f"{_finding(curve)} {meaning}"
     return ProbeResult(curve.steps, curve.bend, curve.predicted_bend, contradicts, conclusion)
