@@ -38,6 +38,13 @@ _SETTINGS = {
 }
 
 
+def save(writer):
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
 def write_gguf(path, kind):
     architecture, layers, settings = KINDS[kind]
     writer, random = gguf.GGUFWriter(path, architecture), np.random.default_rng(0)
@@ -55,8 +62,5 @@ def write_gguf(path, kind):
     for name, size in tensors.items():
         values = random.normal(0, 0.2, size) if len(size) > 1 else np.ones(size)
         writer.add_tensor(f"{name}.weight", values.astype(np.float32))
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+    save(writer)
     return path

@@ -15,6 +15,7 @@ from gputop_llm.models.formats.folder import ModelFolder
 from gputop_llm.models.formats.folder_shape import folder_shape
 from gputop_llm.models.formats.gguf_header import read_gguf
 from gputop_llm.models.formats.gguf_shape import gguf_shape
+from tests import tiny_ggufs
 
 
 @pytest.mark.parametrize(
@@ -74,10 +75,7 @@ def write_gguf(path, architecture, settings, tensors):
         (writer.add_array if isinstance(value, list) else writer.add_uint32)(f"{architecture}.{key}", value)
     for name, shape in tensors.items():
         writer.add_tensor(f"{name}.weight", np.zeros(shape, np.float16))
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+    tiny_ggufs.save(writer)
     return path
 
 

@@ -25,6 +25,7 @@ from gputop_llm.engines.llamacpp.loader import open_model
 from gputop_llm.engines.local.loading import load_model
 from gputop_llm.requests.bench import BenchRequest, plan_bench
 from gputop_llm.runtime.tune import TunePlan, TuneSession
+from tests import tiny_ggufs
 from tests.engine_process import GREEDY, nothing
 
 SERVER = Path(__file__).parents[2] / ".servers/llama.cpp/bin/llama-server"
@@ -50,10 +51,7 @@ def write_mixture(path):
     shapes = {f"blk.{number}.{name}": shape for number in range(LAYERS) for name, shape in layer.items()}
     for name, shape in ({"token_embd": square, "output_norm": WIDTH} | shapes).items():
         writer.add_tensor(f"{name}.weight", np.ones(shape, np.float32))
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+    tiny_ggufs.save(writer)
     return path
 
 

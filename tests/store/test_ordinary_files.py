@@ -18,6 +18,7 @@ from gputop_llm.models.templates.chat import ChatTemplate
 from gputop_llm.sensors.catalogue import cards
 from gputop_llm.store.device_files import with_devices
 from gputop_llm.store.measurements import stored_measurements
+from tests import tiny_ggufs
 from tests.fuzzing import TARGETS
 from tests.store.test_recording import V1, assert_holds
 from tests.support import cli, cli_json, run, variant
@@ -131,12 +132,7 @@ def test_a_sharded_folder_and_a_split_gguf_under_an_odd_path(toy, tmp_path, monk
             )
     for tensor in reader.tensors:
         writer.add_tensor(tensor.name, tensor.data)
-    (
-        writer.write_header_to_file(),
-        writer.write_kv_data_to_file(),
-        writer.write_tensors_to_file(),
-        writer.close(),
-    )
+    tiny_ggufs.save(writer)
     texts = {
         run(model, "--greedy")["text"] for model in (toy(), "~/my [models]", "~/a [b] c-00002-of-00002.gguf")
     }

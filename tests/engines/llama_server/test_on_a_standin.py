@@ -26,6 +26,7 @@ from gputop_llm.engines.local.host import LocalHost
 from gputop_llm.engines.plugin import plugin_of
 from gputop_llm.engines.process.client import python_command
 from gputop_llm.engines.process.protocol import Outlet
+from tests import tiny_ggufs
 from tests.support import STANDINS, ends_soon
 
 FOLDER = STANDINS / "llama_server"
@@ -43,10 +44,7 @@ def model(monkeypatch, tmp_path):
     writer.add_head_count(4)
     for name in ("blk.0.attn_output", "blk.1.attn_output", "output"):
         writer.add_tensor(f"{name}.weight", np.zeros((64, 64), np.float16))
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+    tiny_ggufs.save(writer)
     return tmp_path / "model.gguf"
 
 
