@@ -23,6 +23,7 @@ from gputop_llm.core.errors import Problem
 from gputop_llm.core.text import one_line
 from gputop_llm.engines.llama_server.program import environment
 from gputop_llm.engines.process.failures import KILLED, OUT_OF_RAM, OUT_OF_VRAM, mentions_vram
+from gputop_llm.engines.servers.dialects.llama_server import UNPARSED
 from gputop_llm.engines.servers.streams import read_events
 from gputop_llm.sensors.http import Http, Refused
 
@@ -151,8 +152,9 @@ class ServerProcess:
         return asyncio.run_coroutine_threadsafe(request, self._loop).result()
 
     async def _stream(self, body: Json, inbox: "queue.SimpleQueue[tuple[str, float] | None]") -> None:
+        body = body | UNPARSED | {"stream": True}
         try:
-            async with self._http.request(f"{self._root}/completion", body | {"stream": True}, {}) as reply:
+            async with self._http.request(f"{self._root}/completion", body, {}) as reply:
                 await read_events(reply, lambda data, t: inbox.put((data, t)))
         finally:
             inbox.put(None)

@@ -36,6 +36,9 @@ from gputop_llm.sensors.server_processes import count_flag, flag
 
 _GPU_FILES = ("/dev/nvidia", "/dev/kfd", "/dev/dri/", "/dev/dxg")
 _LOAD_POLL_S = 0.1
+# Some builds (8646 and 9222, not 7880) parse even a plain completion as a chat, and fail the request on
+# a byte that is not UTF-8. This parser reads nothing, so they send U+FFFD as other builds do.
+UNPARSED: Json = {"chat_parser": '{"parsers": [{"type": "epsilon"}], "rules": {}, "root": 0}'}
 
 
 def _whole(value: object) -> int | None:
@@ -125,6 +128,7 @@ class LlamaServer(Dialect):
 
     def extras(self, ask: Ask) -> Json:
         own = {"cache_prompt": ask.cache is not None, "timings_per_token": ask.live_counts}
+        own |= UNPARSED if ask.settings.raw else {}
         return super().extras(ask) | sampling_extras(ask, penalty="repeat_penalty") | own
 
     async def counters(self, http: Http, address: Address, served: Served) -> Counters:

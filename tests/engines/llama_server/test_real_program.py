@@ -65,6 +65,14 @@ def test_sampling_follows_the_seed_and_split_characters_are_counted(engine):
     assert sum(token.count for token in tokens) == 9 > len(tokens)
 
 
+def test_an_answer_that_is_not_utf8_still_arrives(engine, monkeypatch):
+    complete, (_, lone_byte, _) = engine._server.complete, engine.encode("😀", False)
+    forced = {"logit_bias": [[lone_byte, 1000]]}
+    monkeypatch.setattr(engine._server, "complete", lambda body, *rest: complete(body | forced, *rest))
+    assert text(engine, "Once", Settings(3, GREEDY)) == "\N{REPLACEMENT CHARACTER}" * 3
+    assert engine.time_step(4) > 0
+
+
 def test_the_cache_is_reused_only_when_asked(engine):
     prompt, settings = "One two three four five six", Settings(1, GREEDY)
     cached = [steps(engine, prompt, settings, reuse)[0].cached for reuse in (False, True, False)]

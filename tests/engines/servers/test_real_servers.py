@@ -16,6 +16,9 @@ import pytest
 from benchmarks.contenders import model_file
 from benchmarks.gpu_check.bench import wait_until
 from benchmarks.terminal import Terminal
+from gputop_llm.core.commands import Settings
+from gputop_llm.engines.servers.dialect import Ask
+from gputop_llm.engines.servers.kinds import dialect_of
 from tests.standins.servers import Server, exporter_text
 from tests.support import PROGRAM, SMOL, cli_json
 
@@ -114,6 +117,13 @@ def test_llama_server_counts_and_rate(llama):
     result = generate(llama)
     assert_agrees(result, own["usage"]["prompt_tokens"], own["usage"]["completion_tokens"])
     assert (result["text"], result["cached_tokens"]) == (own["choices"][0]["message"]["content"], 0)
+
+
+def test_a_plain_completion_that_is_not_utf8_still_arrives(llama):
+    ours = dialect_of("llama-server").extras(Ask("Once", [], Settings(3, raw=True)))
+    forced = {"prompt": "Once", "max_tokens": 3, "logit_bias": [[242, 1000]]}  # The byte 0x98.
+    (choice,) = json.loads(fetch(llama, "/v1/completions", ours | forced))["choices"]
+    assert choice["text"] == "\N{REPLACEMENT CHARACTER}" * 3
 
 
 def test_ollama_counts_and_rate(ollama):
