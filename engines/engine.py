@@ -44,8 +44,11 @@ class Batch(Protocol):
     def prepare(self, contexts: list[list[int]]) -> None:
         """Leave each stream's cache holding just these tokens. They are of one length, which may be zero."""
 
-    def run(self, prompts: list[list[int]], tokens: int) -> Iterator[None]:
-        """Greedy, past any stop token. Yields each time that every stream has one more token."""
+    def run(self, prompts: list[list[int]], tokens: int) -> Iterator[float | None]:
+        """Greedy, past any stop token. Yields each time that every stream has one more token.
+
+        An engine that learns of a step only later yields the `time.monotonic()` at which it ended.
+        """
 
 
 class BasicEngine(Protocol):

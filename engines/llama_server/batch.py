@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from gputop_llm.core.errors import BadInput, Problem
 from gputop_llm.engines.llama_server.process import Json, ServerProcess
 
@@ -27,19 +29,31 @@ class ServerBatch:
         if contexts[0]:
             list(self._server.complete(GREEDY | {"prompt": contexts, "n_predict": 1, "cache_prompt": True}))
 
-    def run(self, prompts: list[list[int]], tokens: int) -> Iterator[None]:
+    def run(self, prompts: list[list[int]], tokens: int) -> Iterator[float]:
         depth = len(self._contexts[0])
         whole = [context + prompt for context, prompt in zip(self._contexts, prompts, strict=True)]
         request = GREEDY | {"prompt": whole, "n_predict": tokens, "cache_prompt": depth > 0}
-        generated, steps = [0] * len(prompts), 0
-        for chunk, _ in self._server.complete(request):
-            if chunk["stop"] and chunk["timings"]["prompt_n"] > len(prompts[0]):
+        chunks = list(self._server.complete(request))
+        for last in (chunk for chunk, _ in chunks if chunk["stop"]):
+            if last["timings"]["prompt_n"] > len(prompts[0]):
                 raise BadInput("llama-server did not keep this model's context in its cache. Use --depth 0.")
-            generated[chunk["index"]] = chunk["tokens_predicted"]
-            while steps < min(generated):
-                steps += 1
-                yield
-        if steps < tokens:
-            raise Problem(
-                f"llama-server stopped after {steps} of {tokens} tokens. Use a smaller --gen-tokens."
-            )
+            if (steps := last["tokens_predicted"]) < tokens:
+                raise Problem(
+                    f"llama-server stopped after {steps} of {tokens} tokens. Use a smaller --gen-tokens."
+                )
+        yield from step_ends(chunks, tokens)
+
+
+def step_ends(chunks: list[tuple[Json, float]], tokens: int) -> list[float]:
+    """When each step's last chunk arrived.
+
+    The server sends no chunk for a token that ends inside a character. A step with no chunk from any stream
+    shares the wait with its neighbours; if it is the first, the server's clock dates it.
+    """
+    ends = {chunk["tokens_predicted"]: t for chunk, t in chunks if not chunk["stop"]}
+    last, ended = chunks[-1]
+    ends.setdefault(tokens, ended)
+    if 1 not in ends:
+        ends[1] = min(ended - last["timings"]["predicted_ms"] / 1000, *ends.values())
+    known = sorted(ends)
+    return [float(t) for t in np.interp(range(1, tokens + 1), known, [ends[step] for step in known])]

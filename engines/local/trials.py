@@ -45,7 +45,7 @@ def measure_cell(engine: BasicEngine, request: Measure, report: Report, room: in
             batch.prepare(contexts)
         prompts = texts(cell.prompt_tokens)
         started = time.monotonic()
-        arrivals = tuple(time.monotonic() for _ in batch.run(prompts, cell.gen_tokens))
+        arrivals = tuple(t or time.monotonic() for t in batch.run(prompts, cell.gen_tokens))
         stream = Stream(started, cell.prompt_tokens, cell.depth, len(arrivals), arrivals)
         yield ev.Measured(time.monotonic(), (stream,) * cell.batch)
     yield ev.CellEnded(time.monotonic())

@@ -21,6 +21,7 @@ from gputop_llm.core.errors import BadInput, Problem
 from gputop_llm.core.sweep import Cell
 from gputop_llm.engines.choice import NotInstalled, choose_engine
 from gputop_llm.engines.llama_server import plugin
+from gputop_llm.engines.llama_server.batch import step_ends
 from gputop_llm.engines.llamacpp import plugin as in_process
 from gputop_llm.engines.local.host import LocalHost
 from gputop_llm.engines.plugin import plugin_of
@@ -135,6 +136,16 @@ def test_a_batch_gets_a_server_of_its_size_and_the_sensors_follow_it(host, model
     assert [stream.generated for stream in events.of(ev.Measured)[0].streams] == [5, 5, 5]
     with pytest.raises(BadInput, match="did not keep"):  # The stand-in has no cache.
         worker.handle(Measure(Cell(prompt_tokens=8, gen_tokens=5, depth=4), 1))
+
+
+@pytest.mark.parametrize(
+    "sent", [[{1, 2, 3, 4}], [{1, 2, 3, 4}, {2, 4}], [{1, 3}, {2, 4}], [{1, 4}], [{3, 4}], [{1, 2}], [set()]]
+)
+def test_steps_keep_their_times_when_half_a_character_is_held_back(sent):
+    """Step n ends at 10 + n seconds. Each stream sends a chunk only at the steps in its set."""
+    chunks = [({"tokens_predicted": n, "stop": False}, 10 + n) for n in range(5) for one in sent if n in one]
+    last = {"tokens_predicted": 4, "stop": True, "timings": {"predicted_ms": 3000}}
+    assert step_ends(chunks + [(last, 14)] * len(sent), 4) == [11, 12, 13, 14]
 
 
 def test_a_race_is_told_why_there_is_no_quality(host):

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import threading
+import time
 from pathlib import Path
 
 import psutil
@@ -91,6 +92,16 @@ def test_a_bench_keeps_each_stream_at_its_depth(model):
     cells = {"batch": [3], "prompt_tokens": [8], "gen_tokens": [4], "depth": [0, 16], "repeat": 2}
     rows = gputop_llm.bench(model, engine="llama-server", **cells, **QUICK).rows
     assert [(row.depth, row.error) for row in rows] == [(0, None), (16, None)]
+
+
+def test_a_batch_is_timed_even_if_no_character_is_ever_finished(engine, monkeypatch):
+    batch, (opening, *_) = engine.open_batch(1, 1024), engine.encode("😀", False)
+    complete, forced = engine._server.complete, {"logit_bias": [[opening, 1000]]}
+    monkeypatch.setattr(engine._server, "complete", lambda body: complete(body | forced))
+    batch.prepare([[]])
+    started = time.monotonic()
+    first, *_, last = ends = list(batch.run([[5, 6]], 32))
+    assert len(ends) == 32 and 0 < first - started < last - first
 
 
 def test_a_race_quantizes_with_the_same_build_and_scores_nothing(model, toy):
