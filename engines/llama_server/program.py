@@ -87,7 +87,7 @@ def arguments(model: Path, load: Load, threads: int, slots: Slots) -> list[str]:
         "--slot-prompt-similarity": "0.000001",
         # We render the model's template ourselves, so the server must not fail on it.
         "--chat-template": "chatml",
-        # The lowest level that tells where the layers went. The next logs every token.
+        # The lowest level that tells where the layers went in build 9222. The next logs every token.
         "--verbosity": 4,
     }
     return [str(word) for pair in flags.items() for word in pair]
