@@ -36,6 +36,12 @@ class WeightKernels(NamedTuple):
     """That kernel, the 4-bit one and the one for a 4-bit model's head; or none of them."""
 
 
+class PastStep(NamedTuple):
+    """A step of a batch that is reported late, with the `time.monotonic()` of its end."""
+
+    t: float
+
+
 class Batch(Protocol):
     """Streams that advance together, each with its own cache."""
 
@@ -44,11 +50,8 @@ class Batch(Protocol):
     def prepare(self, contexts: list[list[int]]) -> None:
         """Leave each stream's cache holding just these tokens. They are of one length, which may be zero."""
 
-    def run(self, prompts: list[list[int]], tokens: int) -> Iterator[float | None]:
-        """Greedy, past any stop token. Yields each time that every stream has one more token.
-
-        An engine that learns of a step only later yields the `time.monotonic()` at which it ended.
-        """
+    def run(self, prompts: list[list[int]], tokens: int) -> Iterator[PastStep | None]:
+        """Greedy, past any stop token. Yields each time that every stream has one more token."""
 
 
 class BasicEngine(Protocol):

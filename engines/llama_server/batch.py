@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from gputop_llm.core.errors import BadInput, Problem
+from gputop_llm.engines.engine import PastStep
 from gputop_llm.engines.llama_server.process import Json, ServerProcess
 
 # The last chunk would otherwise repeat the whole prompt.
@@ -29,7 +30,7 @@ class ServerBatch:
         if contexts[0]:
             list(self._server.complete(GREEDY | {"prompt": contexts, "n_predict": 1, "cache_prompt": True}))
 
-    def run(self, prompts: list[list[int]], tokens: int) -> Iterator[float]:
+    def run(self, prompts: list[list[int]], tokens: int) -> Iterator[PastStep]:
         depth = len(self._contexts[0])
         whole = [context + prompt for context, prompt in zip(self._contexts, prompts, strict=True)]
         request = GREEDY | {"prompt": whole, "n_predict": tokens, "cache_prompt": depth > 0}
@@ -41,7 +42,7 @@ class ServerBatch:
                 raise Problem(
                     f"llama-server stopped after {steps} of {tokens} tokens. Use a smaller --gen-tokens."
                 )
-        yield from step_ends(chunks, tokens)
+        yield from map(PastStep, step_ends(chunks, tokens))
 
 
 def step_ends(chunks: list[tuple[Json, float]], tokens: int) -> list[float]:

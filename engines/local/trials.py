@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from gputop_llm.core import events as ev
 from gputop_llm.core.commands import Measure
 from gputop_llm.core.trial import Stream
-from gputop_llm.engines.engine import BasicEngine
+from gputop_llm.engines.engine import BasicEngine, PastStep
 from gputop_llm.models.storage import Report
 
 _WARM_UP_PROMPT = 4
@@ -45,7 +45,10 @@ def measure_cell(engine: BasicEngine, request: Measure, report: Report, room: in
             batch.prepare(contexts)
         prompts = texts(cell.prompt_tokens)
         started = time.monotonic()
-        arrivals = tuple(t or time.monotonic() for t in batch.run(prompts, cell.gen_tokens))
+        arrivals = tuple(
+            step.t if isinstance(step, PastStep) else time.monotonic()
+            for step in batch.run(prompts, cell.gen_tokens)
+        )
         stream = Stream(started, cell.prompt_tokens, cell.depth, len(arrivals), arrivals)
         yield ev.Measured(time.monotonic(), (stream,) * cell.batch)
     yield ev.CellEnded(time.monotonic())

@@ -134,6 +134,9 @@ def test_a_batch_gets_a_server_of_its_size_and_the_sensors_follow_it(host, model
     assert started(model)["--parallel"] == "3" and not psutil.pid_exists(first_pid)
     assert [event.worker_pid for event in events.of(ev.Described)] == [started(model)["pid"]]
     assert [stream.generated for stream in events.of(ev.Measured)[0].streams] == [5, 5, 5]
+    # The server's times, in which the held-back second step lies halfway between its neighbours.
+    first, second, third, *_ = events.of(ev.Measured)[0].streams[0].arrivals
+    assert second - first == pytest.approx(third - second, abs=1e-8)
     with pytest.raises(BadInput, match="did not keep"):  # The stand-in has no cache.
         worker.handle(Measure(Cell(prompt_tokens=8, gen_tokens=5, depth=4), 1))
 

@@ -100,7 +100,7 @@ def test_a_batch_is_timed_even_if_no_character_is_ever_finished(engine, monkeypa
     monkeypatch.setattr(engine._server, "complete", lambda body: complete(body | forced))
     batch.prepare([[]])
     started = time.monotonic()
-    first, *_, last = ends = list(batch.run([[5, 6]], 32))
+    first, *_, last = ends = [step.t for step in batch.run([[5, 6]], 32)]
     assert len(ends) == 32 and 0 < first - started < last - first
 
 
