@@ -22,6 +22,9 @@ from gputop_llm.tui.screens.live import LiveScreen
 from gputop_llm.tui.widgets.panel import Drawing, Panel
 from gputop_llm.tui.widgets.transcript import Transcript
 
+# The lowest charts, the output's title and three lines of it.
+_ROWS_FOR_BOTH = 8
+
 
 def sampled(snapshot: Snapshot) -> object:
     return snapshot.sample and snapshot.sample.t, snapshot.status
@@ -32,6 +35,13 @@ def _verdicts(snapshot: Snapshot) -> object:
     run = snapshot.run
     stage = run and (run.number, run.prefilled_tokens, min(run.generated_tokens, 2))
     return sampled(snapshot), snapshot.progress, stage, len(snapshot.turns)
+
+
+class _ChartsAndOutput(Container):
+    """The charts give way when advice, a message or a long prompt leaves too few rows for both."""
+
+    def on_resize(self) -> None:
+        self.set_class(self.size.height < _ROWS_FOR_BOTH, "cramped")
 
 
 class ModelPanels:
@@ -45,7 +55,7 @@ class ModelPanels:
         with Container(id="verdicts"):
             yield Panel(draw_verdict.decode, "decode", _verdicts)
             yield Panel(draw_verdict.prefill, "prefill", _verdicts)
-        with Container(id="middle"):
+        with _ChartsAndOutput(id="middle"):
             with Container(id="charts"):
                 yield Panel(
                     partial(draw_charts.speed, blocks=self._monitor.view.blocks), "chart-speed", sampled

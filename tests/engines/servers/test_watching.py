@@ -192,8 +192,15 @@ def fleet(hosts=64):
 @pytest.mark.parametrize("scene", [watching, reasoning, fleet], ids=lambda scene: scene.__name__)
 def test_looks(snap_compare, scene):
     app = GputopApp(Dashboard(scene(), None, on_fleet=scene is fleet))
-    rows = 30 if scene is reasoning else 24  # The advice would leave the reasoning no room.
-    assert snap_compare(app, terminal_size=(80, rows), run_before=screen_text)
+    assert snap_compare(app, terminal_size=(80, 24), run_before=screen_text)
+
+
+@pytest.mark.parametrize("rows", [22, 23, 24, 25])
+async def test_the_charts_give_way_to_the_output(rows):
+    async with GputopApp(Dashboard(reasoning(), None)).run_test(size=(80, rows)) as pilot:
+        text = await screen_text(pilot)
+    assert "--kv-cache-dtype" in text and "Seven times thirteen" in text and "No: 7 x 13." in text
+    assert ("power 300 W" in text) == (rows == 25)
 
 
 def test_the_verdict_on_the_batch_in_flight():
