@@ -29,10 +29,17 @@ def process_text(process: GpuProcess) -> str:
 
 
 def sm_missing_text(gpus: Sequence[Gpu]) -> str | None:
-    """One sentence for all the GPUs that have no source of SM activity."""
-    reasons = dict.fromkeys(gpu.sm_missing for gpu in gpus if gpu.sm_missing)
-    if not reasons:
+    """One sentence for all the GPUs that have no source of SM activity. It names them if they differ."""
+    labels: dict[str, list[str]] = {}
+    for gpu in gpus:
+        if gpu.sm_missing:
+            labels.setdefault(gpu.sm_missing, []).append(gpu.label)
+    if not labels:
         return None
+    reasons = [
+        reason if len(cards) == len(gpus) else f"{reason} (GPU {', '.join(cards)})"
+        for reason, cards in labels.items()
+    ]
     may_mend = any(gpu.sm_missing and gpu.vendor == "NVIDIA" for gpu in gpus)
     return one_line(f"No SM: {'; '.join(reasons)}." + (" See `gputop-llm doctor`." if may_mend else ""))
 

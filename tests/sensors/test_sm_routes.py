@@ -135,3 +135,9 @@ def test_the_reason_is_said_once_for_all_cards():
     cards = [Gpu(index, sm_missing=reasons.NEEDS_CUPTI) for index in range(4)]
     assert sm_missing_text(cards) == "No SM: this card needs CUPTI. See `gputop-llm doctor`."
     assert sm_missing_text([Gpu(0, sm_source="GPM")]) is None
+
+
+def test_cards_that_differ_are_named():
+    missing = [reasons.NEEDS_CUPTI, None, reasons.NEEDS_DCGM, reasons.NEEDS_CUPTI]
+    text = sm_missing_text([Gpu(index, sm_missing=reason) for index, reason in enumerate(missing)])
+    assert text.startswith("No SM: this card needs CUPTI (GPU 0, 3); this card needs DCGM (GPU 2). See")
