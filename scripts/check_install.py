@@ -115,5 +115,11 @@ def main(pythons: list[str]) -> None:
                 server.kill()
 
 
+def working_pythons() -> list[str]:
+    """pyenv puts a shim on the PATH for every version that it has, and only the active ones start."""
+    found = filter(None, (shutil.which(f"python3.{minor}") for minor in range(10, 14)))
+    return [each for each in found if not subprocess.run([each, "-V"], capture_output=True).returncode]
+
+
 if __name__ == "__main__":
-    main(sys.argv[1:] or list(filter(None, (shutil.which(f"python3.{minor}") for minor in range(10, 14)))))
+    main(sys.argv[1:] or working_pythons() or [sys.executable])
