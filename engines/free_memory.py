@@ -3,17 +3,34 @@
 import os
 from typing import cast
 
-from gputop_llm.core.commands import KvPrecision
+from gputop_llm.core.commands import KvPrecision, Load
 from gputop_llm.core.engines import EngineSpec
+from gputop_llm.core.errors import Problem
 from gputop_llm.core.fit.footprint import FitEngine, Footprint, Job, Sizer
 from gputop_llm.core.readings import Gpu
+from gputop_llm.core.shape import ModelShape
 from gputop_llm.core.units import gib
+from gputop_llm.engines.drafting.pairing import draft_model_name
+from gputop_llm.models.outline import read_outline
 
 
 def job_on(engine: EngineSpec, context: int, kv: KvPrecision) -> Job:
     """The estimator's description of one stream on that engine."""
     estimator = cast(FitEngine, engine.estimator)
     return Job(context, kv=kv, engine=estimator, whole_windows=engine.stores_whole_windows)
+
+
+def read_shape(model: str) -> ModelShape | None:
+    """None if it cannot be read, which the load itself explains."""
+    try:
+        return read_outline(model).shape
+    except (Problem, OSError):
+        return None
+
+
+def draft_shape(load: Load) -> ModelShape | None:
+    name = draft_model_name(load)
+    return read_shape(name) if name else None
 
 
 def _visible_devices() -> list[str]:
@@ -56,9 +73,10 @@ def best_cards(sizer: Sizer, job: Job, free: list[int], on_cpu: bool) -> tuple[i
     return max(choices, key=lambda choice: choice[1] - sizer.footprint(job, choice[0], on_cpu).total)
 
 
-def sizes_text(job: Job, use: Footprint) -> str:
+def sizes_text(job: Job, use: Footprint, with_draft: bool = False) -> str:
     batch = f" and a batch of {job.batch:,}" if job.batch > 1 else ""
+    draft = " and its draft model" if with_draft else ""
     return (
-        f"With a context of {job.context:,}{batch} it takes ~{gib(use.total)} GiB "
+        f"With a context of {job.context:,}{batch}{draft} it takes ~{gib(use.total)} GiB "
         f"(weights {gib(use.weights)}, KV cache {gib(use.kv)})"
     )

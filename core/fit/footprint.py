@@ -49,20 +49,31 @@ class Footprint(Struct, frozen=True):
 
 
 class Sizer:
-    def __init__(self, shape: ModelShape) -> None:
+    def __init__(self, shape: ModelShape, draft: ModelShape | None = None) -> None:
         self._shape, self._weights = shape, shape.multiplied.bytes
         self._part = Part(shape)
+        self._draft = Sizer(draft) if draft else None
 
     def footprint(self, job: Job, cards: int, shares_ram: bool = False) -> Footprint:
         """Both engines keep the embedding table in RAM, so it counts only where that is the same memory."""
         cells = whole_pages(job.context)
         keeps_all = job.whole_windows or job.engine == "exllamav2"
         elements = self._part.cached_elements(cells, None if keeps_all else job.chunk)
-        return Footprint(
+        use = Footprint(
             self._weights + shares_ram * self._shape.lookup.bytes,
             round(job.batch * (elements * KV_ELEMENT_BYTES[job.kv] + self._part.state_bytes)),
             cards * (self._scratch(job, cells) + RESERVE_BYTES * (not shares_ram)),
         )
+        if self._draft is None:
+            return use
+        draft = self._draft._as_draft(job, shares_ram)
+        return Footprint(use.weights + draft.weights, use.kv + draft.kv, use.buffers + draft.buffers)
+
+    def _as_draft(self, job: Job, shares_ram: bool) -> Footprint:
+        """A draft model has a cache of its own at 16 bits, and shares the main model's reserve."""
+        context = min(job.context, self._shape.trained_context or job.context)
+        own = replace(job, context=context, kv="f16")
+        return replace(self.footprint(own, 1, shares_ram), buffers=self._scratch(own, whole_pages(context)))
 
     def _scratch(self, job: Job, cells: int) -> int:
         """The largest activations of one chunk: its logits, or its attention."""

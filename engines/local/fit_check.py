@@ -18,7 +18,7 @@ from gputop_llm.core.readings import Gpu
 from gputop_llm.core.shape import ModelShape
 from gputop_llm.core.units import gib, rough
 from gputop_llm.engines.choice import Choice
-from gputop_llm.engines.free_memory import best_cards, job_on, sizes_text, visible_cards
+from gputop_llm.engines.free_memory import best_cards, draft_shape, job_on, sizes_text, visible_cards
 from gputop_llm.engines.local.host_memory import this_host
 from gputop_llm.engines.plugin import plugin_of
 from gputop_llm.models.formats.gguf_header import GgufHeader
@@ -46,7 +46,8 @@ def check_room(
         return
     context = load.context or min(DEFAULT_CONTEXT, outline.shape.trained_context or DEFAULT_CONTEXT)
     job = replace(job_on(engine, context, load.kv), chunk=load.chunk or CHUNK)
-    sizer = Sizer(outline.shape)
+    draft = draft_shape(load)
+    sizer = Sizer(outline.shape, draft)
     count, room = best_cards(sizer, job, free, on_cpu)
     freed = load.freed_ram if on_cpu else load.freed_vram
     room += freed
@@ -54,16 +55,18 @@ def check_room(
     if use.total <= room:
         return
     longest = sizer.longest_context(job, count, room, on_cpu)
-    can_offload = not on_cpu and "GGUF" in engine.formats
+    can_offload = not on_cpu and "GGUF" in engine.formats and not draft
     # A placement needs to know what is free on each card, so it waits until the old model has gone.
     offer = _offer(outline.shape, job, gpus, free) if can_offload and not freed else None
     remedies = [f"A context of {longest:,} would."] if longest else []
+    if draft and Sizer(outline.shape).footprint(job, count, on_cpu).total <= room:
+        remedies.append("It would fit without --draft, or with --draft ngram.")
     if offer:
         remedies.append(offer.text)
     remedy = " ".join(remedies) or "No context would: use fewer bits. F4 shows what fits where."
     raise NoRoom(
-        f"{outline.name} will probably not fit. {sizes_text(job, use)}, and {gib(room)} GiB of "
-        f"{'RAM' if on_cpu else 'VRAM'} {'would be' if freed else 'is'} free. {remedy}",
+        f"{outline.name} will probably not fit. {sizes_text(job, use, bool(draft))}, and {gib(room)} GiB "
+        f"of {'RAM' if on_cpu else 'VRAM'} {'would be' if freed else 'is'} free. {remedy}",
         longest,
         offer.layout if offer else None,
     )

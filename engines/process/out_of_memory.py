@@ -9,17 +9,22 @@ from msgspec.structs import replace
 
 from gputop_llm.core.commands import DEFAULT_CONTEXT, Load
 from gputop_llm.core.engines import EngineSpec, asked_or_all, engine_spec
-from gputop_llm.core.errors import Problem
 from gputop_llm.core.events import Failed
 from gputop_llm.core.fit.footprint import Sizer
 from gputop_llm.core.model import ModelInfo
 from gputop_llm.core.shape import ModelShape
 from gputop_llm.core.sweep import Cell
 from gputop_llm.core.units import gib
-from gputop_llm.engines.free_memory import best_cards, free_slice_memory, job_on, sizes_text
+from gputop_llm.engines.free_memory import (
+    best_cards,
+    draft_shape,
+    free_slice_memory,
+    job_on,
+    read_shape,
+    sizes_text,
+)
 from gputop_llm.engines.plugin import plugin_of
 from gputop_llm.engines.process.failures import KILLED
-from gputop_llm.models.outline import read_outline
 from gputop_llm.sensors.nvidia.nvml import Nvml
 
 
@@ -39,7 +44,7 @@ def _engine_and_place(load: Load, model: ModelInfo | None, log: str) -> tuple[En
 def with_sizes(failure: Failed, load: Load, model: ModelInfo | None, cell: Cell | None, log: str) -> Failed:
     """Add the job's sizes to the message. `model` is None if it never loaded."""
     engine, on_cpu = _engine_and_place(load, model, log)
-    shape = model.shape if model else _read_shape(load)
+    shape = model.shape if model else read_shape(load.model)
     # The estimator does not know what a model on a GPU takes in RAM.
     if shape is None or on_cpu == failure.out_of_vram:
         return failure
@@ -47,30 +52,25 @@ def with_sizes(failure: Failed, load: Load, model: ModelInfo | None, cell: Cell 
     job = job_on(engine, _context(load, model, shape), load.kv)
     if cell:
         job = replace(job, context=cell.length, batch=cell.batch)
-    sizer, free = Sizer(shape), _free_memory(engine, on_cpu)
+    draft = draft_shape(load)
+    sizer, free = Sizer(shape, draft), _free_memory(engine, on_cpu)
     # With --gpu-layers an unknown part of the model stays in RAM.
     if not free or ((load.gpu_layers or load.cpu_moe) and not on_cpu):
-        sizes = sizes_text(job, sizer.footprint(job, 1, on_cpu))
+        sizes = sizes_text(job, sizer.footprint(job, 1, on_cpu), bool(draft))
         return replace(failure, message=f"{failure.message} {sizes} in all.")
 
     cards, room = best_cards(sizer, job, free, on_cpu)
     use = sizer.footprint(job, cards, on_cpu)
     if use.total <= room and failure.message.startswith(KILLED):
         return failure  # Nothing suggests that memory was the reason.
-    sizes = f"{sizes_text(job, use)}, and {gib(room)} GiB of {'RAM' if on_cpu else 'VRAM'} is free."
+    memory = "RAM" if on_cpu else "VRAM"
+    sizes = f"{sizes_text(job, use, bool(draft))}, and {gib(room)} GiB of {memory} is free."
     if use.total <= room:
         doubt = "That should fit, so the estimate is low or another process took memory meanwhile."
         return replace(failure, message=f"{failure.message} {sizes} {doubt}")
     longest = sizer.longest_context(job, cards, room, on_cpu)
     remedy = _what_fits(longest, sizer.largest_batch(job, cards, room, on_cpu))
     return replace(failure, message=f"{failure.message} {sizes} {remedy}", fitting_context=longest)
-
-
-def _read_shape(load: Load) -> ModelShape | None:
-    try:
-        return read_outline(load.model).shape
-    except (Problem, OSError):
-        return None
 
 
 def _context(load: Load, model: ModelInfo | None, shape: ModelShape) -> int:

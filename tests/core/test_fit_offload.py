@@ -109,6 +109,19 @@ def test_the_warning_before_a_load_offers_the_placement(monkeypatch):
     check(cpu_moe=caught.value.layout.cpu_moe)
 
 
+def test_the_warning_before_a_load_counts_the_draft_model(monkeypatch):
+    monkeypatch.setattr(LlamaPlugin, "runs_on_cpu", lambda *_: False)
+
+    def check(draft):
+        load = Load("llama-3-8b:Q8_0", draft=draft)
+        fit_check.check_room(load, None, (gpu(),), lambda *_: Choice("llamacpp", ""))
+
+    check("ngram")
+    check("llama-3-8b:Q4_0")
+    with pytest.raises(NoRoom, match=r"its draft model it takes .*weights 21\.4.*would fit without --draft"):
+        check("llama-3-8b:F16")
+
+
 async def test_the_dialog_loads_with_the_placement():
     scene, layout = Scene(), RamLayout(37, 24)
     scene.emit(ev.Failed, "It will not fit.", True, True, no_room=True, fitting_layout=layout)

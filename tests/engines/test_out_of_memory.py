@@ -73,6 +73,12 @@ def test_no_context_is_named_unless_the_estimate_supports_it(explained, free_gib
     assert failure.message.endswith(ending) and failure.fitting_context is None
 
 
+def test_a_draft_model_adds_its_weights_and_a_cache_at_16_bits(explained):
+    failure = explained([10], info=model(context=8192), kv="q8", draft="llama-3-8b:Q4_K_M")
+    assert "8,192 and its draft model it takes" in failure.message
+    assert "(weights 8.6, KV cache 1.5)" in failure.message and failure.fitting_context < 8192
+
+
 def test_ram_is_sized_only_for_a_model_on_the_cpu_and_a_kill_only_if_it_did_not_fit(explained):
     no_ram, killed = ev.Failed(0, OUT_OF_RAM), ev.Failed(0, KILLED)
     assert explained([5.5], no_ram, model()) == no_ram and explained([64], killed, ON_CPU) == killed
