@@ -5,13 +5,12 @@ from typing import cast
 
 from gputop_llm.core.commands import KvPrecision, Load
 from gputop_llm.core.engines import EngineSpec
-from gputop_llm.core.errors import Problem
 from gputop_llm.core.fit.footprint import FitEngine, Footprint, Job, Sizer
 from gputop_llm.core.readings import Gpu
 from gputop_llm.core.shape import ModelShape
 from gputop_llm.core.units import gib
 from gputop_llm.engines.drafting.pairing import draft_model_name
-from gputop_llm.models.outline import read_outline
+from gputop_llm.models.outline import outline_if_readable
 
 
 def job_on(engine: EngineSpec, context: int, kv: KvPrecision) -> Job:
@@ -20,17 +19,10 @@ def job_on(engine: EngineSpec, context: int, kv: KvPrecision) -> Job:
     return Job(context, kv=kv, engine=estimator, whole_windows=engine.stores_whole_windows)
 
 
-def read_shape(model: str) -> ModelShape | None:
-    """None if it cannot be read, which the load itself explains."""
-    try:
-        return read_outline(model).shape
-    except (Problem, OSError):
-        return None
-
-
 def draft_shape(load: Load) -> ModelShape | None:
     name = draft_model_name(load)
-    return read_shape(name) if name else None
+    outline = outline_if_readable(name) if name else None
+    return outline.shape if outline else None
 
 
 def _visible_devices() -> list[str]:

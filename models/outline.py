@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from gputop_llm.core.errors import BadInput
+from gputop_llm.core.errors import BadInput, Problem
 from gputop_llm.core.shape import ModelShape
 from gputop_llm.models.built_in import DESIGNS, built_in_name, design_header
 from gputop_llm.models.formats.gguf_header import GgufHeader, read_gguf
@@ -94,3 +94,11 @@ def read_outline(model: str) -> Outline:
     outline = outline_of(branch.title.partition("/")[2], read_hub_headers(branch))
     is_quantized = isinstance(outline.headers, GgufHeader) and outline.format not in ("F16", "BF16", "F32")
     return outline.quantized(branch.quant) if branch.quant and not is_quantized else outline
+
+
+def outline_if_readable(model: str) -> Outline | None:
+    """For checks that leave an unreadable model for the load itself to explain."""
+    try:
+        return read_outline(model)
+    except (Problem, OSError):
+        return None

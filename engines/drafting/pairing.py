@@ -5,12 +5,12 @@ import struct
 from pathlib import Path
 
 from gputop_llm.core.commands import Load
-from gputop_llm.core.errors import BadInput, Problem
+from gputop_llm.core.errors import BadInput
 from gputop_llm.core.shape import ModelShape
 from gputop_llm.core.speculation import NGRAM
 from gputop_llm.models.formats.folder import ModelFolder
 from gputop_llm.models.locate import Located
-from gputop_llm.models.outline import Outline, read_outline
+from gputop_llm.models.outline import outline_if_readable
 from gputop_llm.models.spec import names_a_server, parse_spec
 
 # Models of one family pad their vocabulary differently. This is llama.cpp's limit too.
@@ -31,10 +31,10 @@ def check_headers(load: Load) -> None:
     name = draft_model_name(load)
     if name:
         _check_name(name)
-    main = _outline(load.model)
+    main = outline_if_readable(load.model)
     if main:
         check_rewindable(main.name, main.shape, "Drop --draft.")
-    draft = _outline(name) if name else None
+    draft = outline_if_readable(name) if name else None
     if draft:
         check_rewindable(draft.name, draft.shape, _OTHER_DRAFTER)
     if main and draft and main.shape.width and draft.shape.width:
@@ -67,13 +67,6 @@ def _check_name(name: str) -> None:
         parse_spec(name)
     except BadInput as error:
         raise BadInput(f"--draft takes ngram or a model. {error}") from None
-
-
-def _outline(model: str) -> Outline | None:
-    try:
-        return read_outline(model)
-    except (Problem, OSError):
-        return None
 
 
 def _check_sizes(main: str, draft: str, ours: int, theirs: int) -> None:

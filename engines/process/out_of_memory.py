@@ -15,16 +15,10 @@ from gputop_llm.core.model import ModelInfo
 from gputop_llm.core.shape import ModelShape
 from gputop_llm.core.sweep import Cell
 from gputop_llm.core.units import gib
-from gputop_llm.engines.free_memory import (
-    best_cards,
-    draft_shape,
-    free_slice_memory,
-    job_on,
-    read_shape,
-    sizes_text,
-)
+from gputop_llm.engines.free_memory import best_cards, draft_shape, free_slice_memory, job_on, sizes_text
 from gputop_llm.engines.plugin import plugin_of
 from gputop_llm.engines.process.failures import KILLED
+from gputop_llm.models.outline import outline_if_readable
 from gputop_llm.sensors.nvidia.nvml import Nvml
 
 
@@ -44,7 +38,8 @@ def _engine_and_place(load: Load, model: ModelInfo | None, log: str) -> tuple[En
 def with_sizes(failure: Failed, load: Load, model: ModelInfo | None, cell: Cell | None, log: str) -> Failed:
     """Add the job's sizes to the message. `model` is None if it never loaded."""
     engine, on_cpu = _engine_and_place(load, model, log)
-    shape = model.shape if model else read_shape(load.model)
+    described = model or outline_if_readable(load.model)
+    shape = described.shape if described else None
     # The estimator does not know what a model on a GPU takes in RAM.
     if shape is None or on_cpu == failure.out_of_vram:
         return failure
