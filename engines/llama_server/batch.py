@@ -9,7 +9,7 @@ from gputop_llm.engines.engine import PastStep
 from gputop_llm.engines.llama_server.process import Json, ServerProcess
 
 # The last chunk would otherwise repeat the whole prompt.
-LAST_CHUNK_FIELDS = ["index", "content", "stop", "stop_type", "tokens_predicted", "timings"]
+LAST_CHUNK_FIELDS = ["content", "stop", "stop_type", "tokens_predicted", "timings"]
 GREEDY: Json = {"samplers": ["top_k"], "top_k": 1, "ignore_eos": True, "response_fields": LAST_CHUNK_FIELDS}
 
 
